@@ -193,7 +193,7 @@ def test_the_agents_tools_reach_a_guest_over_mcp_and_pass_the_pipeline(tmp_path,
     assert "Tabs" in tackroom(project(tmp_path), "memory", "list", code=0).out
 
 
-def test_a_changed_projection_restarts_the_guest_with_the_new_instructions(tmp_path, server, home):
+def test_a_changed_prompt_restarts_the_guest_with_the_new_instructions(tmp_path, server, home):
     plan = planned(*[["say", "{told}"]] * 3)
     first = hosting(tmp_path, server, plan, instructions="Old rule.").run("One")
     same = hosting(tmp_path, server, plan, instructions="Old rule.").resume(first.session, "Two")

@@ -1,1 +1,1 @@
-"""A third party's harness picks the steps. It runs in the sandbox, and reaches tackroom by ACP, HTTP and MCP."""
+"""Guests: third-party agents that pick the steps. They run in the sandbox, and reach tackroom by ACP, HTTP and MCP."""

@@ -26,19 +26,21 @@ START_SECONDS = 180.0
 logging.getLogger("acp").addHandler(logging.NullHandler())
 
 
-class _Transport:
+class _AcpTransport:
+    """The ACP SDK's transport, on a program's stdio."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self._messages = program.messages()
-        self.heard_at = time.monotonic()
+        self.active_at = time.monotonic()
 
     async def send(self, message: dict[str, Any]) -> None:
-        self.heard_at = time.monotonic()
+        self.active_at = time.monotonic()
         await self._program.send(json.dumps(message).encode())
 
     async def receive(self) -> dict[str, Any] | None:
         async for message in self._messages:
-            self.heard_at = time.monotonic()
+            self.active_at = time.monotonic()
             # A guest's own kinds of notification are no error, though the SDK would log each as one.
             if "id" in message or message.get("method") == "session/update":
                 return message
@@ -49,6 +51,8 @@ class _Transport:
 
 
 class AcpLink:
+    """The `GuestLink` to a guest that speaks ACP."""
+
     def __init__(self, deps: GuestDeps, guest: GuestConfig) -> None:
         self._deps = deps
         self._guest = guest
@@ -60,10 +64,10 @@ class AcpLink:
 
     @property
     def silent_for(self) -> float:
-        return time.monotonic() - self._transport.heard_at
+        return time.monotonic() - self._transport.active_at
 
     async def open(self) -> GuestHandshake:
-        self._transport = _Transport(await self._stack.enter_async_context(self._program))
+        self._transport = _AcpTransport(await self._stack.enter_async_context(self._program))
         self._agent = acp.connect_to_agent(cast(acp.Client, self._listener), self._transport)
         self._stack.push_async_callback(self._agent.close)
         limit = min(START_SECONDS, self._guest.silence)
@@ -78,10 +82,11 @@ class AcpLink:
         hello = await self._agent.initialize(acp.PROTOCOL_VERSION, client_info=ours)
         if hello.protocol_version != acp.PROTOCOL_VERSION:
             raise self._error(f"speaks version {hello.protocol_version} of ACP, and tackroom {acp.PROTOCOL_VERSION}.")
-        able = hello.agent_capabilities or schema.AgentCapabilities()
-        self._sees_images = bool(able.prompt_capabilities and able.prompt_capabilities.image)
+        capabilities = hello.agent_capabilities or schema.AgentCapabilities()
+        self._sees_images = bool(capabilities.prompt_capabilities and capabilities.prompt_capabilities.image)
         servers: list[Any] = []
-        if (url := self._deps.mcp_url) and able.mcp_capabilities and able.mcp_capabilities.http:
+        url = self._deps.mcp_url
+        if url and capabilities.mcp_capabilities and capabilities.mcp_capabilities.http:
             servers.append(schema.HttpMcpServer(type="http", name=SERVER_NAME, url=url, headers=[]))
         elif url and not self._guest.preset:
             await self._warn("takes no MCP server over HTTP, so it has the agent's tools only by $TACKROOM_MCP_URL.")
@@ -89,24 +94,24 @@ class AcpLink:
         earlier = self._deps.run.state.guest.started
         not_loaded: str | None = "it cannot load a session"
         opened: schema.LoadSessionResponse | schema.NewSessionResponse | None = None
-        if earlier and earlier.session and able.load_session:
+        if earlier and earlier.session and capabilities.load_session:
             try:
                 opened = await self._agent.load_session(root, earlier.session, servers)
                 self._session = earlier.session
                 not_loaded = None
             except acp.RequestError as error:
-                not_loaded = f"it failed to load its session: {_said(error)}"
+                not_loaded = f"it failed to load its session: {_error_text(error)}"
         if not_loaded:
             opened = await self._agent.new_session(root, mcp_servers=servers)
             self._session = opened.session_id
-        await self._listener.list("features", _features(able.model_dump(by_alias=True, exclude_none=True)))
+        await self._listener.list("features", _features(capabilities.model_dump(by_alias=True, exclude_none=True)))
         if opened and opened.modes:
             await self._listener.list("modes", [mode.id for mode in opened.modes.available_modes])
         name = f"{hello.agent_info.name} {hello.agent_info.version}" if hello.agent_info else self._guest.name
         return GuestHandshake(name[:200], self._session, not_loaded)
 
-    async def prompt(self, task: str, whole: str, images: Sequence[Image]) -> str | None:
-        blocks: list[Any] = [schema.TextContentBlock(type="text", text=whole)]
+    async def prompt(self, task: str, full_prompt: str, images: Sequence[Image]) -> str | None:
+        blocks: list[Any] = [schema.TextContentBlock(type="text", text=full_prompt)]
         if self._sees_images:
             blocks += [
                 schema.ImageContentBlock(type="image", data=each.data, mime_type=each.media_type) for each in images
@@ -115,14 +120,14 @@ class AcpLink:
             await self._warn("takes no images, so it was given the text alone.")
         with self._listener.turn():
             reply = await self._ask("failed", self._agent.prompt(session_id=self._session, prompt=blocks))
-        self._listener.raise_if_broken()
+        self._listener.raise_if_failed()
         if self._program.noisy and "guest" not in self._deps.run.state.warnings.texts:
             await self._warn("prints lines that are not ACP on its stdout. They are passed over.")
         if reply.stop_reason in ("refusal", "max_tokens", "max_turn_requests"):
             raise GuestError(
-                f"The guest {self._guest.name} stopped: {reply.stop_reason}. {self._listener.words}".strip()
+                f"The guest {self._guest.name} stopped: {reply.stop_reason}. {self._listener.answer}".strip()
             )
-        return None if reply.stop_reason == "cancelled" else self._listener.words
+        return None if reply.stop_reason == "cancelled" else self._listener.answer
 
     async def cancel(self) -> bool:
         self._listener.cancelled = True
@@ -139,7 +144,7 @@ class AcpLink:
         try:
             return await request
         except acp.RequestError as error:
-            raise self._error(f"{what}: {_said(error)}") from None
+            raise self._error(f"{what}: {_error_text(error)}") from None
         except ConnectionError:
             raise self._error(f"{what}: it ended.") from None
         except ValueError:
@@ -152,13 +157,19 @@ class AcpLink:
         await self._deps.run.journal.append(Warned("guest", f"The guest {self._guest.name} {what}"))
 
 
-def _said(error: acp.RequestError) -> str:
-    return f"{error} {json.dumps(error.data, ensure_ascii=False, default=str) if error.data else ''}".strip()[:2000]
+def _error_text(error: acp.RequestError) -> str:
+    data = json.dumps(error.data, ensure_ascii=False, default=str) if error.data else ""
+    return f"{error} {data}".strip()[:2000]
 
 
-def _features(able: dict[str, Any], within: str = "") -> list[str]:
+def _features(capabilities: dict[str, Any], within: str = "") -> list[str]:
+    """The dotted names of the capabilities that a guest has."""
     found = []
-    for name, value in able.items():
-        if name != "_meta" and value is not False:
-            found += _features(value, f"{within}{name}.") if isinstance(value, dict) and value else [within + name]
+    for name, value in capabilities.items():
+        if name == "_meta" or value is False:
+            continue
+        if isinstance(value, dict) and value:
+            found += _features(value, f"{within}{name}.")
+        else:
+            found.append(within + name)
     return found

@@ -22,25 +22,31 @@ _REPLY_SECONDS = 1.0
 
 
 class AcpListener:
-    """Outside a turn, updates are a loaded session's replay, and are passed over."""
+    """The ACP client that receives a guest's updates and requests.
+
+    Outside a turn, updates are a loaded session's replay, and are ignored.
+    """
 
     def __init__(self, deps: GuestDeps) -> None:
         assert deps.run.workspace
         self._deps = deps
         self.root = deps.run.workspace.sandbox.root
-        self._order = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._reports: dict[str, CallReport] = {}
-        self._words: list[str] = []
-        self._said = self._made = self._step = 0
+        self._answer_parts: list[str] = []
+        self._answer_length = 0
+        self._events_in_step = 0
+        self._step = 0
         self._before_model: int | None = None
-        self._in_turn = self.cancelled = False
-        self._broken: Exception | None = None
+        self._in_turn = False
+        self.cancelled = False
+        self._error: Exception | None = None
 
     @contextmanager
     def turn(self) -> Iterator[None]:
         self._reports = {}
-        self._words = []
-        self._said = 0
+        self._answer_parts = []
+        self._answer_length = 0
         self._in_turn = True
         self.cancelled = False
         self._before_model = self._deps.gateway.forwarded if self._deps.gateway else None
@@ -50,14 +56,14 @@ class AcpListener:
             self._in_turn = False
 
     @property
-    def words(self) -> str:
-        """What it has said since its last call."""
-        return "".join(self._words).strip()
+    def answer(self) -> str:
+        """The text that the guest has sent since its last call."""
+        return "".join(self._answer_parts).strip()
 
-    def raise_if_broken(self) -> None:
-        """The SDK would only log what goes wrong on our side."""
-        if self._broken:
-            raise self._broken
+    def raise_if_failed(self) -> None:
+        """Raise any error that a handler of ours met, which the SDK would only log."""
+        if self._error:
+            raise self._error
 
     async def list(self, what: Literal["features", "modes", "commands", "plan"], lines: Sequence[str]) -> None:
         kept = tuple(line[:500] for line in lines[:MAX_LISTED])
@@ -65,36 +71,40 @@ class AcpListener:
             await self._deps.run.journal.append(GuestListed(what, kept))
 
     def _has_room(self) -> bool:
-        """A guest in a loop must not be able to fill the disk with events."""
+        """Count an event, and return whether the step may have it.
+
+        A guest in a loop must not be able to fill the disk.
+        """
         steps = self._deps.run.state.steps
         if steps != self._step:
-            self._made = 0
+            self._events_in_step = 0
             self._step = steps
-        self._made += 1
-        return self._made <= MAX_CALLS_PER_STEP
+        self._events_in_step += 1
+        return self._events_in_step <= MAX_CALLS_PER_STEP
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
         in_turn = self._in_turn
-        async with self._order:
+        async with self._lock:
             try:
                 if isinstance(update, schema.AvailableCommandsUpdate):
                     await self.list("commands", [command.name for command in update.available_commands])
                 elif in_turn:
                     await self._take(update)
             except Exception as error:
-                self._broken = self._broken or error
+                self._error = self._error or error
 
     async def _take(self, update: Any) -> None:
         match update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
-                # What it said before it first asked its model is its own notices, and no part of the answer.
-                if (gateway := self._deps.gateway) and self._before_model not in (None, gateway.forwarded):
-                    self._words = []
+                # What it sent before it first asked its model is its own notices, and no part of the answer.
+                gateway = self._deps.gateway
+                if gateway and self._before_model not in (None, gateway.forwarded):
+                    self._answer_parts = []
                     self._before_model = None
-                self._said += len(text)
-                if self._said <= MAX_ANSWER_CHARACTERS:
-                    self._words.append(text)
-                    # Otherwise the gateway has shown these words already.
+                self._answer_length += len(text)
+                if self._answer_length <= MAX_ANSWER_CHARACTERS:
+                    self._answer_parts.append(text)
+                    # Otherwise the gateway has shown this text already.
                     if gateway is None:
                         self._deps.run.on_text(text)
             case schema.AgentPlanUpdate():
@@ -109,7 +119,10 @@ class AcpListener:
                         await self._deps.calls.finish(call, outcome, report.result)
 
     def _is_due(self, report: CallReport) -> bool:
-        """Some guests report a call in other terms than they then ask in. An approved call is known only by those."""
+        """Whether a reported call should be journalled now.
+
+        Some guests report a call in other terms than they then ask in. An approved call is known only by those.
+        """
         if report.status == "in_progress":
             return not self._deps.calls.approved()
         return report.status != "pending"
@@ -121,12 +134,15 @@ class AcpListener:
             if isinstance(update, schema.ToolCallProgress) or not self._has_room():
                 return None
             self._reports[update.tool_call_id] = CallReport(self.root)
-            self._words = []
+            self._answer_parts = []
         self._reports[update.tool_call_id].add(update)
         return self._reports[update.tool_call_id]
 
     async def _journalled(self, report: CallReport) -> Call | None:
-        """None for a call of our own MCP server, which records and authorises it when it comes."""
+        """Journal a reported call, and return it.
+
+        Returns None for a call of our own MCP server, which records and authorises it when it comes.
+        """
         deps = self._deps
         if report.call:
             await deps.calls.correct(report.call, report.use)
@@ -145,29 +161,34 @@ class AcpListener:
             allowed = False
         except Exception as error:
             allowed = False
-            self._broken = self._broken or error
+            self._error = self._error or error
         # Never "always": the guest would stop asking.
         wanted = "allow_once" if allowed else "reject_once"
-        if (chosen := next((each for each in options if each.kind == wanted), None)) and not self.cancelled:
+        chosen = next((each for each in options if each.kind == wanted), None)
+        if chosen and not self.cancelled:
             return schema.RequestPermissionResponse(
                 outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen.option_id)
             )
         return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
 
     async def _permitted(self, asked: schema.ToolCallUpdate) -> bool:
-        async with self._order:
-            if (report := self._report(asked)) is None:
+        async with self._lock:
+            report = self._report(asked)
+            if report is None:
                 return False
             if report.call is None:
                 # Some ask under another id than the one that they report under.
-                twins = (each for each in self._reports.values() if each is not report and each.use == report.use)
-                if twin := next((each for each in twins if not each.call or each.call.phase == "requested"), None):
+                duplicates = (each for each in self._reports.values() if each is not report and each.use == report.use)
+                if duplicate := next(
+                    (each for each in duplicates if not each.call or each.call.phase == "requested"), None
+                ):
                     del self._reports[asked.tool_call_id]
-                    report = twin
+                    report = duplicate
             if report.call and report.call.phase not in ("requested", "answered"):
                 if report.call.phase == "started" and report.call.arguments == report.use.arguments:
                     return True
                 report.call = None
-            if (call := await self._journalled(report)) is None:
+            call = await self._journalled(report)
+            if call is None:
                 return True
         return await self._deps.calls.permit(call)

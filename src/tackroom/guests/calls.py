@@ -25,8 +25,8 @@ from tackroom.steps.results import ended
 from tackroom.steps.run import Run
 
 
-class _GuestsOwn(Tool):
-    """Stands in the pipeline for a tool of the guest's, so that rules on commands and files apply to it."""
+class _GuestTool(Tool):
+    """A stand-in for one of the guest's own tools in the pipeline, so that rules on commands and files apply to it."""
 
     def __init__(self, name: str, config: AgentConfig, root: str) -> None:
         self._name = name
@@ -53,7 +53,8 @@ class _GuestsOwn(Tool):
             return STRICTEST_FIRST.index(decide_call(self._config, name, arguments, intent, self._root, {}).decision)
 
         paths = (arguments["path"], *arguments.get("also", ()))
-        return min((Intent(writes=path) if name == "edit" else Intent(reads=path) for path in paths), key=leniency)
+        intents = [Intent(writes=path) if name == "edit" else Intent(reads=path) for path in paths]
+        return min(intents, key=leniency)
 
     async def preview(self, arguments: Mapping[str, Any], context: CallContext) -> Preview:
         return Preview(arguments.get("diff", ""))
@@ -62,8 +63,11 @@ class _GuestsOwn(Tool):
         raise AssertionError("the guest runs it")
 
 
-class Calls:
-    """`held` are the calls for whose decision or result the guest is waiting."""
+class GuestCalls:
+    """Journals, authorises and serves a guest's calls.
+
+    `held` are the calls for whose decision or result the guest is waiting.
+    """
 
     def __init__(self, run: Run, state_saver: GuestStateSaver, root: str) -> None:
         self._run = run
@@ -73,7 +77,7 @@ class Calls:
         self.held: dict[str, asyncio.Task[None]] = {}
 
     async def make(self, use: Use, kind: GuestCall) -> Call:
-        """A call that was approved while the guest was away is the same call when the guest makes it again."""
+        """Journal a call. One that was approved while the guest was stopped is the same call when it is made again."""
         state = self._run.state
         async with self._numbering:
             for call in self.approved():
@@ -84,18 +88,21 @@ class Calls:
             return state.calls[name]
 
     async def correct(self, call: Call, use: Use) -> None:
-        """Some guests speak of a call before they know its arguments."""
+        """Journal a call's new arguments. Some guests report a call before they know them."""
         if call.phase == "requested" and (call.tool, call.arguments) != (use.tool, use.arguments):
             await self._run.journal.append(Routed(call.id, use.tool, use.arguments))
 
     def approved(self) -> list[Call]:
+        """The guest's own calls that a person has approved, and that it has yet to make again."""
         return [c for c in self._run.state.open_calls if c.runs_in_guest and c.approved and c.phase == "answered"]
 
     async def permit(self, call: Call) -> bool:
-        await self._hold(call, _GuestsOwn(call.tool, self._run.state.config, self._root))
+        """Authorise a call that the guest is to run itself, and return whether it may."""
+        await self._hold(call, _GuestTool(call.tool, self._run.state.config, self._root))
         return call.phase == "started"
 
     async def serve(self, use: Use) -> ToolResult:
+        """Run a call of one of tackroom's tools for the guest."""
         call = await self.make(as_the_tool_takes_it(self._run, use), "served")
         await self._hold(call, None)
         assert call.result
@@ -105,11 +112,12 @@ class Calls:
 
     async def _hold(self, call: Call, own: Tool | None) -> None:
         # A guest that stops waiting must not cut off a call in the middle of its effect.
-        task = self.held[call.id] = asyncio.create_task(self._see_through(call, own))
+        task = asyncio.create_task(self._run_to_end(call, own))
+        self.held[call.id] = task
         task.add_done_callback(lambda _: self.held.pop(call.id))
         await asyncio.shield(task)
 
-    async def _see_through(self, call: Call, own: Tool | None) -> None:
+    async def _run_to_end(self, call: Call, own: Tool | None) -> None:
         run = self._run
         while call.phase != "ended":
             await use_tool(run, call, own, hold=own is not None)
@@ -120,22 +128,22 @@ class Calls:
             while any(call is waiting for waiting, _ in run.state.waiting(run.state.now)):
                 await asyncio.sleep(POLL_SECONDS / 4)
 
-    async def let_go(self) -> None:
+    async def cancel_held(self) -> None:
         await cancel_and_wait(*self.held.values())
 
     async def finish(self, call: Call, outcome: Outcome, text: str) -> None:
-        """The snapshot and the end are one append, as for a call of our own."""
+        """End a call that the guest ran. The snapshot and the end are one append, as for a call of our own."""
         if call.phase in ("requested", "started"):
             await self._state_saver.checkpoint(call.id, ended(self._run, call, outcome, ToolResult(text)))
 
     async def finish_unreported(self) -> None:
-        """A guest that has given its answer was not cut off, though it left out the end of a call."""
+        """End the calls whose end the guest left out. A guest that has given its answer was not cut off."""
         for call in self.left_over():
             if call.phase == "started" and call.started and call.started.recovery == "rollback":
                 await self.finish(call, "succeeded", "The guest went on without reporting this call's result.")
 
     def left_over(self) -> list[Call]:
-        """Between turns: the guest's own calls that neither wait for a person nor for the guest to make them again."""
+        """The guest's own open calls that, between turns, wait neither for a person nor to be made again."""
         state = self._run.state
         spared = {call.id for call, _ in state.waiting(state.now)}
         spared |= {call.id for call in self.approved() if state.conversation.answer is None}

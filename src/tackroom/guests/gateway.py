@@ -1,12 +1,7 @@
-"""The model gateway: a guest's only way to a model, and to the key.
+"""The model gateway: a guest's only way to a model, and to the API key.
 
 Each request is reserved and settled by the code that meters our own. They go one at a time, since a session has one
 reservation open. Settling never waits for the guest to read, so one that stalls or leaves cannot keep a cost unknown.
-
-The most tokens that a guest's request can hold, which is what must be reserved for it.
-
-A token has at least one byte. What an earlier request also held is at most what the provider counted for that one. A
-file's bytes say nothing of its tokens: a picture has an allowance, and a PDF or a film may fill the window.
 """
 
 import asyncio
@@ -30,11 +25,27 @@ from tackroom.runtime.egress.internal_server import body_of
 from tackroom.steps.request import PREAMBLE, PromptSize, Shape, cost_of, failure_of, in_flight, start_request
 from tackroom.steps.run import Run
 
-# What a document may come to, where the model's window is not known.
+# What a document may come to, where the model's context window is not known.
 _LARGEST_WINDOW = 2**20
+
+PLACEHOLDER_KEY = "tackroom-placeholder-key"
+MAX_BODY = 32 * 2**20
+MAX_WAITING = 32
+MAX_FAILURES_IN_A_ROW = 20
+# For the usage of a reply whose guest has stopped reading, which is cheaper to know than to assume.
+LINGER_SECONDS = 5.0
+_PASSED_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+_STOPPED = "tackroom has stopped this guest's requests."
 
 
 class RequestSizer:
+    """Bounds the tokens that a guest's request can hold, which is what must be reserved for it.
+
+    A token has at least one byte. What an earlier request also held is at most what the provider counted for that one.
+    A file's bytes say nothing of its tokens: an image has an allowance, and a PDF or a video may fill the context
+    window.
+    """
+
     def __init__(self, window: int | None) -> None:
         self._window = window or _LARGEST_WINDOW
         # Of the latest requests: their pieces, and the tokens that the provider counted for them and their replies.
@@ -63,18 +74,8 @@ class RequestSizer:
         return PromptSize(counted, added)
 
 
-PLACEHOLDER_KEY = "tackroom-placeholder-key"
-MAX_BODY = 32 * 2**20
-MAX_WAITING = 32
-MAX_FAILURES_IN_A_ROW = 20
-# For the usage of a reply whose guest has stopped reading, which is cheaper to know than to assume.
-LINGER_SECONDS = 5.0
-_PASSED_BACK = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
-_STOPPED = "tackroom has stopped this guest's requests."
-
-
-class _Answer:
-    """A `Tap` that holds the provider's answer until the guest reads it. None ends it."""
+class _BufferedResponse:
+    """A `Tap` that holds the provider's response until the guest reads it. A chunk of None ends it."""
 
     def __init__(self) -> None:
         self.response: web.StreamResponse | None = None
@@ -89,22 +90,25 @@ class _Answer:
 
 
 class Gateway:
-    """`admit` is awaited before each request, and says whether it may go. `failure` is why the guest has no reply."""
+    """The HTTP handler that meters a guest's model requests, and forwards them to the provider.
+
+    `admit` is awaited before each request, and says whether it may go. `failure` is why the guest has no reply.
+    """
 
     def __init__(self, run: Run, relay: GuestRelay, admit: Callable[[], Awaitable[bool]]) -> None:
         self._run = run
         self._relay = relay
         self._admit = admit
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._tasks: set[asyncio.Task[None]] = set()
         self._reading = 0
         self._sizer = RequestSizer(relay.info.context_window)
         self._failures = 0
         self._active_at = time.monotonic()
         self.failure: str | None = None
-        self.hopeless = False
+        self.has_given_up = False
         self.forwarded = 0
-        self.last_words = ""
+        self.last_reply = ""
 
     @property
     def idle_for(self) -> float:
@@ -125,24 +129,25 @@ class Gateway:
             return await self._answer(http, GuestRequest(api, http.path, await body_of(http, MAX_BODY)))
         except web.HTTPRequestEntityTooLarge:
             return await self._refuse(GuestRequestRefused(f"The request is over {MAX_BODY >> 20} MiB.", 413))
-        except GuestRequestRefused as unfit:
-            return await self._refuse(unfit)
+        except GuestRequestRefused as refused:
+            return await self._refuse(refused)
         finally:
-            self._reading = self._reading - 1
+            self._reading -= 1
             self._active_at = time.monotonic()
 
-    async def _refuse(self, unfit: GuestRequestRefused) -> web.Response:
-        if str(unfit) != _STOPPED and not self.hopeless:
-            async with self._turn:
-                await self._failed(RequestFailed(f"The gateway refused a request. {unfit}", 0.0, fault="request"))
-        return _refusal(unfit)
+    async def _refuse(self, refused: GuestRequestRefused) -> web.Response:
+        if str(refused) != _STOPPED and not self.has_given_up:
+            async with self._lock:
+                await self._failed(RequestFailed(f"The gateway refused a request. {refused}", 0.0, fault="request"))
+        return _refusal(refused)
 
     async def _answer(self, http: web.BaseRequest, request: GuestRequest) -> web.StreamResponse:
         request.require_harmless()
         if await self._run.journal.store.ledger.left(self._run.state) != float("inf"):
             request.require_priced()
-        answer = _Answer()
-        self._tasks.add(task := asyncio.create_task(self._forward(request, http.headers, answer)))
+        answer = _BufferedResponse()
+        task = asyncio.create_task(self._forward(request, http.headers, answer))
+        self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: answer.chunks.put_nowait(None))
         try:
@@ -153,7 +158,10 @@ class Gateway:
         finally:
             if not task.done():
                 asyncio.get_running_loop().call_later(LINGER_SECONDS if answer.response else 0, task.cancel)
-        if task.cancelled() or isinstance(error := task.exception(), SessionHalted):
+        if task.cancelled():
+            raise GuestRequestRefused(_STOPPED)
+        error = task.exception()
+        if isinstance(error, SessionHalted):
             raise GuestRequestRefused(_STOPPED)
         if answer.response is None and isinstance(error, ModelError):
             return _refusal(GuestRequestRefused(str(error), 502))
@@ -164,10 +172,10 @@ class Gateway:
             http.transport.close()
         return answer.response
 
-    async def _forward(self, request: GuestRequest, headers: Mapping[str, str], answer: _Answer) -> None:
+    async def _forward(self, request: GuestRequest, headers: Mapping[str, str], answer: _BufferedResponse) -> None:
         run = self._run
-        async with self._turn:
-            if self.hopeless or not await self._admit():
+        async with self._lock:
+            if self.has_given_up or not await self._admit():
                 return
             purpose = self._purpose(request)
             if request.tool_names and purpose == "reply" and "tools" not in run.state.guest.listed:
@@ -177,59 +185,68 @@ class Gateway:
                     await self._settle(request, headers, answer, started)
 
     async def _settle(
-        self, request: GuestRequest, headers: Mapping[str, str], answer: _Answer, started: RequestStarted
+        self, request: GuestRequest, headers: Mapping[str, str], answer: _BufferedResponse, started: RequestStarted
     ) -> None:
         run = self._run
-        aside = started.purpose == "aside"
-        self.forwarded += not aside
+        is_auxiliary = started.purpose == "aside"
+        if not is_auxiliary:
+            self.forwarded += 1
         try:
             await run.journal.store.sync()
-            on_text = (lambda _: None) if aside else run.on_text
+            on_text = (lambda _: None) if is_auxiliary else run.on_text
             reply = await self._relay.forward(request, started.max_output, headers, answer, on_text)
         except ModelError as error:
-            await self._failed(failure_of(error, started), aside=aside)
+            await self._failed(failure_of(error, started), is_auxiliary=is_auxiliary)
             raise
         except BaseException:
             await run.journal.append(RequestFailed("The guest's request was cut off.", started.reserved))
             raise
-        words = tuple(part for part in reply.parts if isinstance(part, Text))
+        texts = tuple(part for part in reply.parts if isinstance(part, Text))
         calls = tuple(part for part in reply.parts if isinstance(part, ToolCall))
         cost = cost_of(reply, self._relay.info)
-        await run.journal.append(Replied(words, reply.stop, reply.usage, cost, calls, reply.stop_detail))
+        await run.journal.append(
+            Replied(texts, reply.stop, reply.usage, cost, for_guest=calls, stop_detail=reply.stop_detail)
+        )
         self._failures = 0
-        if not aside:
-            self.failure, self.last_words = None, "".join(part.text for part in words) or self.last_words
+        if not is_auxiliary:
+            self.failure = None
+            self.last_reply = "".join(part.text for part in texts) or self.last_reply
         self._sizer.learn(request, reply.usage)
 
-    async def _failed(self, failed: RequestFailed, *, aside: bool = False) -> None:
+    async def _failed(self, failed: RequestFailed, *, is_auxiliary: bool = False) -> None:
         self._failures += 1
-        self.hopeless |= failed.fault in ("auth", "billing") or self._failures >= MAX_FAILURES_IN_A_ROW
-        self.failure = self.failure if aside and not self.hopeless else failed.error
+        self.has_given_up |= failed.fault in ("auth", "billing") or self._failures >= MAX_FAILURES_IN_A_ROW
+        if self.has_given_up or not is_auxiliary:
+            self.failure = failed.error
         await self._run.journal.append(failed)
 
     def _purpose(self, request: GuestRequest) -> Purpose:
-        """A coding agent's own work comes with its tools. What it can do without has none, or names another model."""
+        """Whether a request is the guest's main work (`reply`) or auxiliary (`aside`).
+
+        A coding agent's own work comes with its tools. What it can do without has none, or names another model.
+        """
         guest = self._run.state.config.guest
         apart = request.model != self._relay.model or not request.tool_names
         return "aside" if guest and guest.acp and guest.preset and apart else "reply"
 
     def _shape(self, request: GuestRequest) -> Shape:
         info = self._relay.info
-        # The guest minds the window itself.
+        # The guest manages the context window itself.
         info = replace(info, max_output=min(info.max_output, request.cap or info.max_output), context_window=None)
         return self._run.model, info, self._sizer.size_of(request)
 
     async def settled(self, within: float) -> None:
+        """Wait until no request is in flight, for at most `within` seconds."""
         with suppress(TimeoutError):
             async with asyncio.timeout(within):
                 while self._run.state.requests.in_flight:
                     await asyncio.sleep(0.005)
 
-    async def cut_off(self) -> None:
+    async def cancel_requests(self) -> None:
         await cancel_and_wait(*self._tasks)
 
 
-def _refusal(unfit: GuestRequestRefused) -> web.Response:
-    """One shape that the clients of all four formats can read."""
-    error = {"type": "invalid_request_error", "code": unfit.status, "message": str(unfit)}
-    return web.json_response({"type": "error", "error": error}, status=unfit.status)
+def _refusal(refused: GuestRequestRefused) -> web.Response:
+    """An error response, in one shape that the clients of all four formats can read."""
+    error = {"type": "invalid_request_error", "code": refused.status, "message": str(refused)}
+    return web.json_response({"type": "error", "error": error}, status=refused.status)

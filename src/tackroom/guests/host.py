@@ -1,4 +1,4 @@
-"""A guest's stay: starting it, giving it turns, and ending it with its work saved.
+"""Hosting a guest: starting it, giving it turns, and ending it with its work saved.
 
 Its process lives only while this driver does. All that it needs to go on is in the journal, so there is no difference
 between a guest that was stopped to wait for a person, one that crashed, and one whose driver was killed.
@@ -20,9 +20,9 @@ from tackroom.core.messages import UserMessage
 from tackroom.core.model import ModelInfo
 from tackroom.core.util.ids import digest
 from tackroom.core.util.units import format_duration
-from tackroom.guests.calls import Calls
+from tackroom.guests.calls import GuestCalls
 from tackroom.guests.gateway import LINGER_SECONDS, Gateway
-from tackroom.guests.launch import Launch, commands_for, make_folder
+from tackroom.guests.launch import Launch, commands_for, make_directory
 from tackroom.guests.link import CommandLink, GuestDeps, GuestLink
 from tackroom.guests.state_saver import GuestStateSaver
 from tackroom.harness.briefing import Briefing, CallSummary
@@ -32,10 +32,17 @@ from tackroom.journal.state.session import State
 from tackroom.models.wire.relay import GuestRelay
 from tackroom.runtime.sandbox.program import Program
 from tackroom.runtime.workspace.git_workspace import GitWorkspace
+from tackroom.steps.plan import Perform, Stop, UseTools, Work, concluding, halting, held_up, out_of_time
 from tackroom.steps.run import Run
 
 if TYPE_CHECKING:
     from tackroom.guests.mcp_bridge import McpBridge
+
+CANCEL_SECONDS = 3.0
+MAX_MESSAGE = 32 * 2**20
+# A guest that ends its turn at every refusal is told to go on this many times in a row.
+_MAX_NUDGES = 3
+_POLL_SECONDS = 0.05
 
 
 def instructions_of(state: State) -> str:
@@ -43,11 +50,12 @@ def instructions_of(state: State) -> str:
 
 
 def fingerprint(state: State) -> str:
-    """Of all that is projected. It is made from the journal's prompt, which holds no secret."""
+    """A digest of the instructions and the tools that a guest is given. The journal's prompt holds no secret."""
     return digest(json.dumps(asdict(state.prompt), sort_keys=True))
 
 
 def briefing(state: State, approved: list[Call]) -> Briefing:
+    """What the guest must be told at the start of its next turn."""
     guest = state.guest
     lost = guest.instructed is None
     unanswered = [
@@ -55,8 +63,8 @@ def briefing(state: State, approved: list[Call]) -> Briefing:
         for message in state.conversation.messages[guest.answered : guest.heard]
         if isinstance(message, UserMessage)
     ]
-    told = [call for call in state.call_history.past if call.startswith("guest") and (lost or call in guest.news)]
-    past = [state.call_history.past[call] for call in told]
+    call_ids = [call for call in state.call_history.past if call.startswith("guest") and (lost or call in guest.news)]
+    past = [state.call_history.past[call] for call in call_ids]
     return Briefing(
         state.unheard,
         earlier=state.conversation.messages[: guest.answered] if lost else (),
@@ -68,33 +76,29 @@ def briefing(state: State, approved: list[Call]) -> Briefing:
     )
 
 
-def has_reason_to_tell(state: State) -> bool:
-    """A person has denied a call and said why. ACP has no place for that but a new prompt."""
-    return any(
-        (said := state.call_history.past[call].answered) and said.answer == "denied" and said.text
-        for call in state.guest.news
-    )
-
-
-CANCEL_SECONDS = 3.0
-MAX_MESSAGE = 32 * 2**20
-# A guest that ends its turn at every refusal is told to go on this many times in a row.
-_NUDGES = 3
-_POLL_SECONDS = 0.05
+def has_denial_reason(state: State) -> bool:
+    """Whether a person has denied a call and said why. ACP has no place for that but a new prompt."""
+    answers = (state.call_history.past[call].answered for call in state.guest.news)
+    return any(each and each.answer == "denied" and each.text for each in answers)
 
 
 @frozen
 class GuestEnvironment:
-    """`port` is the sandbox's, and leads to `Host.handle`. A guest with a `login` has no `relay`."""
+    """What a guest runs in."""
 
     guest: GuestConfig
     workspace: GitWorkspace
+    # The sandbox's port that leads to `GuestHost.handle`.
     port: int
+    # None for a guest that uses its own login.
     relay: GuestRelay | None
+    # Gives the login's files, by their names in the guest's directory.
     login: Callable[[], Mapping[str, bytes]]
 
 
 class GuestHost(AsyncExitStack):
+    """Runs one guest for a session, as an async context manager."""
+
     def __init__(self, run: Run, environment: GuestEnvironment) -> None:
         super().__init__()
         self._run = run
@@ -102,12 +106,13 @@ class GuestHost(AsyncExitStack):
         self._guest = environment.guest
         sandbox = environment.workspace.sandbox
         self._state_saver = GuestStateSaver(run, sandbox, self._guest.keeps)
-        self.calls = Calls(run, self._state_saver, sandbox.root)
+        self.calls = GuestCalls(run, self._state_saver, sandbox.root)
         self._gateway = Gateway(run, environment.relay, self._admit) if environment.relay else None
         self._mcp_bridge: McpBridge | None = None
         self._link: GuestLink | None = None
         self._turn: asyncio.Task[str | None] | None = None
-        self._must_stop = self._stopping = False
+        self._must_stop = False
+        self._stopping = False
         self._nudges = 0
         self.push_async_callback(self._end_process)
 
@@ -121,7 +126,10 @@ class GuestHost(AsyncExitStack):
         return await self._gateway.handle(http) if self._gateway else web.Response(status=404)
 
     async def take_turn(self, _: Run) -> None:
-        """Until the turn ends, or the guest waits for a person. Then the process is kept, in case one is present."""
+        """Run the guest until its turn ends, or it waits for a person.
+
+        In the second case its process is kept, in case somebody is there to answer.
+        """
         try:
             if self._turn is None:
                 await self._begin_turn()
@@ -129,7 +137,7 @@ class GuestHost(AsyncExitStack):
             while not (await asyncio.wait([self._turn], timeout=_POLL_SECONDS))[0]:
                 if self._waits_for_a_person():
                     return
-                self._require_life()
+                self._require_responsive()
                 if self._must_stop:
                     await self._interrupt()
                     return
@@ -139,6 +147,7 @@ class GuestHost(AsyncExitStack):
             raise
 
     async def leave(self) -> None:
+        """Stop the guest, and save its work."""
         if self._link:
             await self._interrupt()
             await self._end_process()
@@ -152,29 +161,30 @@ class GuestHost(AsyncExitStack):
         if not self._guest.acp or (state.guest.started and state.guest.started.projection != fingerprint(state)):
             await self.leave()
         link = self._link or await self._start()
-        told = briefing(state, self.calls.approved())
+        news = briefing(state, self.calls.approved())
         through = len(state.conversation.messages)
         instructions = instructions_of(state) if state.guest.instructed != fingerprint(state) else ""
-        whole = str(replace(told, instructions=instructions))
+        full_prompt = str(replace(news, instructions=instructions))
         images = [
-            image for each in (*told.unanswered, *told.new) if isinstance(each, UserMessage) for image in each.images
+            image for each in (*news.unanswered, *news.new) if isinstance(each, UserMessage) for image in each.images
         ]
-        await journal.append(GuestPrompted(whole, through))
-        self._must_stop = self._stopping = False
+        await journal.append(GuestPrompted(full_prompt, through))
+        self._must_stop = False
+        self._stopping = False
         if self._mcp_bridge:
             self._mcp_bridge.open = True
-        self._turn = asyncio.create_task(link.prompt(str(told), whole, images))
+        self._turn = asyncio.create_task(link.prompt(str(news), full_prompt, images))
 
     async def _start(self) -> GuestLink:
         run = self._run
         state = self._run.state
         environment = self._environment
-        launch = await self._lay_out()
+        launch = await self._prepare_launch()
 
-        def program(task: str, whole: str) -> Program:
-            return Program(environment.workspace, launch.argv(task, whole), MAX_MESSAGE)
+        def program(task: str, full_prompt: str) -> Program:
+            return Program(environment.workspace, launch.argv(task, full_prompt), MAX_MESSAGE)
 
-        deps = GuestDeps(run, self.calls, self._gateway, program, launch.mcp_url)
+        deps = GuestDeps(run=run, calls=self.calls, gateway=self._gateway, program=program, mcp_url=launch.mcp_url)
         if self._guest.acp:
             from tackroom.guests.acp_link import AcpLink
 
@@ -193,7 +203,7 @@ class GuestHost(AsyncExitStack):
         await run.journal.append(replace(started, detail="; ".join(filter(None, notes))))
         return self._link
 
-    async def _lay_out(self) -> Launch:
+    async def _prepare_launch(self) -> Launch:
         state = self._run.state
         environment = self._environment
         sandbox = self._environment.workspace.sandbox
@@ -204,22 +214,33 @@ class GuestHost(AsyncExitStack):
 
             self._mcp_bridge = McpBridge(self._run, self.calls, instructions)
             await self.enter_async_context(self._mcp_bridge.serving())
-        folder = await make_folder(sandbox)
+        directory = await make_directory(sandbox)
         commands = await commands_for(self._guest, sandbox)
         relay = environment.relay
-        model, formats = (relay.info, relay.formats) if relay else (ModelInfo(state.model, 0), ())
-        mcp_url = f"{address}/mcp" if self._mcp_bridge else None
         launch = Launch(
-            state.config, self._guest, model, formats, address, sandbox.root, folder, mcp_url, instructions, commands
+            config=state.config,
+            guest=self._guest,
+            model=relay.info if relay else ModelInfo(state.model, 0),
+            formats=relay.formats if relay else (),
+            address=address,
+            root=sandbox.root,
+            directory=directory,
+            mcp_url=f"{address}/mcp" if self._mcp_bridge else None,
+            instructions=instructions,
+            commands=commands,
         )
-        await self._state_saver.lay_out(folder)
-        own = {path: text.encode() for path, text in launch.files.items()}
-        for path, content in (own | {f"{folder}/{name}": data for name, data in environment.login().items()}).items():
+        await self._state_saver.restore(directory)
+        files = {path: text.encode() for path, text in launch.files.items()}
+        files |= {f"{directory}/{name}": data for name, data in environment.login().items()}
+        for path, content in files.items():
             await sandbox.write(path, content)
         return launch
 
     async def _admit(self) -> bool:
-        """A guest that asks its model has just finished its calls, so this is where it is best saved and stopped."""
+        """Whether the guest's next model request may go.
+
+        A guest that asks its model has just finished its calls, so this is where it is best saved and stopped.
+        """
         state = self._run.state
         if self._turn is None or self._stopping:
             return False
@@ -232,7 +253,7 @@ class GuestHost(AsyncExitStack):
 
     def _has_news(self) -> bool:
         state = self._run.state
-        return bool(state.unheard or has_reason_to_tell(state) or any(call.binding for call in state.open_calls))
+        return bool(state.unheard or has_denial_reason(state) or any(call.binding for call in state.open_calls))
 
     def _waits_for_a_person(self) -> bool:
         state = self._run.state
@@ -240,11 +261,11 @@ class GuestHost(AsyncExitStack):
         at_work = [call for call in state.open_calls if call.phase == "started" and call.guest != "observed"]
         return bool(waiting & self.calls.held.keys()) and not at_work and state.requests.in_flight is None
 
-    def _require_life(self) -> None:
+    def _require_responsive(self) -> None:
         assert self._link
         state = self._run.state
         gateway = self._gateway
-        if gateway and gateway.hopeless:
+        if gateway and gateway.has_given_up:
             raise GuestError(gateway.failure)
         quiet = min(self._link.silent_for, gateway.idle_for if gateway else self._link.silent_for)
         if quiet > self._guest.silence and not state.writing_calls and not self.calls.held:
@@ -254,7 +275,7 @@ class GuestHost(AsyncExitStack):
     async def _end_turn(self, turn: asyncio.Task[str | None]) -> None:
         state = self._run.state
         gateway = self._gateway
-        await self._shut_turn(LINGER_SECONDS)
+        await self._close_turn(LINGER_SECONDS)
         if state.halt:
             # The budget has run out, or the like. Whatever the guest made of that is no answer and no failure.
             await self.leave()
@@ -263,7 +284,7 @@ class GuestHost(AsyncExitStack):
             raise GuestError(gateway.failure)
         answer = turn.result()
         denied = any(state.call_history.past[call].outcome == "denied" for call in state.guest.news)
-        if denied and (not answer or has_reason_to_tell(state)) and self._nudges < _NUDGES:
+        if denied and (not answer or has_denial_reason(state)) and self._nudges < _MAX_NUDGES:
             self._nudges += 1
             await self._state_saver.checkpoint()
         elif answer is None:
@@ -274,20 +295,22 @@ class GuestHost(AsyncExitStack):
             await self._state_saver.checkpoint(None, Returned(answer))
 
     async def _interrupt(self) -> None:
-        if (turn := self._turn) is None or self._link is None:
+        turn = self._turn
+        if turn is None or self._link is None:
             return
         self._stopping = True
         with suppress(TimeoutError):
             async with asyncio.timeout(CANCEL_SECONDS):
                 asked = not turn.done() and await self._link.cancel()
-                await self.calls.let_go()
+                await self.calls.cancel_held()
                 if asked:
                     await asyncio.wait([turn])
-        if ignored := not turn.done():
+        ignored = not turn.done()
+        if ignored:
             turn.cancel()
             await asyncio.wait([turn])
             await self._end_process()
-        await self._shut_turn(0)
+        await self._close_turn(0)
         if ignored and self._guest.acp:
             note = f"The guest {self._guest.name} did not stop when it was asked to, so it was killed."
             await self._run.journal.append(Warned("guest", note))
@@ -295,20 +318,40 @@ class GuestHost(AsyncExitStack):
             await self._state_saver.checkpoint()
         await self.calls.close_left_over()
 
-    async def _shut_turn(self, linger: float) -> None:
-        if (turn := self._turn) and turn.done() and not turn.cancelled():
+    async def _close_turn(self, linger: float) -> None:
+        turn = self._turn
+        if turn and turn.done() and not turn.cancelled():
             # Otherwise asyncio would log an error that nobody has looked at.
             turn.exception()
         self._turn = None
         if self._mcp_bridge:
             self._mcp_bridge.open = False
-        await self.calls.let_go()
+        await self.calls.cancel_held()
         if self._gateway:
             await self._gateway.settled(linger)
-            await self._gateway.cut_off()
+            await self._gateway.cancel_requests()
 
     async def _end_process(self) -> None:
         link = self._link
         self._link = None
         if link:
             await link.close()
+
+
+def next_step(host: GuestHost, state: State) -> Work | Stop:
+    """What to do next in a guest's session."""
+    if step := halting(state):
+        return step
+    if not host.in_turn and host.calls.left_over():
+        return Perform(lambda _: host.calls.close_left_over())
+    if state.waiting(state.now):
+        return held_up(state)
+    if host.in_turn:
+        return Perform(host.take_turn)
+    if ours := [call for call in state.open_calls if not call.runs_in_guest]:
+        return UseTools(ours)
+    if state.conversation.answer is not None:
+        return concluding(state)
+    if state.turn.steps >= state.limits.steps:
+        return Stop("paused", "steps")
+    return Stop("paused", "time") if out_of_time(state) else Perform(host.take_turn)

@@ -1,4 +1,4 @@
-"""How a guest is started: its folder, its files, its variables and its command line."""
+"""How a guest is started: its directory, its files, its environment variables and its command line."""
 
 import json
 import re
@@ -14,7 +14,7 @@ from tackroom.guests.gateway import PLACEHOLDER_KEY
 from tackroom.models.names import served_name
 from tackroom.models.presets import PRESETS
 
-# Some guests must be told a window, though the model's is unknown.
+# Some guests must be told a context window, though the model's is unknown.
 _ASSUMED_WINDOW = 128_000
 _OPENAI = (("OPENAI_BASE_URL", "OPENAI_API_BASE"), "/v1", "OPENAI_API_KEY")
 _VARIABLES: dict[WireFormat, tuple[tuple[str, ...], str, str]] = {
@@ -25,10 +25,10 @@ _VARIABLES: dict[WireFormat, tuple[tuple[str, ...], str, str]] = {
 }
 
 
-async def make_folder(sandbox: SandboxHandle) -> str:
+async def make_directory(sandbox: SandboxHandle) -> str:
     made = await sandbox.run("rm -rf ~/.guest && mkdir ~/.guest && echo ~/.guest", timeout=60, keep=10_000)
     if made.exit_code != 0:
-        raise SandboxError(f"The guest's folder cannot be made in the sandbox's home. {made.output.head}")
+        raise SandboxError(f"The guest's directory cannot be made in the sandbox's home. {made.output.head}")
     return made.output.head.strip()
 
 
@@ -42,27 +42,30 @@ async def commands_for(guest: GuestConfig, sandbox: SandboxHandle) -> tuple[str,
 
 @frozen
 class Launch:
-    """`address` is that of the gateway and the MCP server. A guest with a login has no `formats` there."""
+    """All that is needed to write a guest's files and its command line."""
 
     config: AgentConfig
     guest: GuestConfig
     model: ModelInfo
+    # The wire formats that the gateway serves. A guest with a login has none.
     formats: tuple[WireFormat, ...]
+    # The URL of the gateway and the MCP server.
     address: str
     root: str
-    folder: str
+    directory: str
     mcp_url: str | None
     instructions: str
     commands: tuple[str, ...]
 
     @property
     def _names(self) -> dict[str, str]:
+        login = self.guest.granted_login
         return {
             "programs": PROGRAMS,
             "root": self.root,
-            "folder": self.folder,
+            "folder": self.directory,
             "commands": " ".join(self.commands),
-            "provider": login.provider if (login := self.guest.granted_login) else "tackroom",
+            "provider": login.provider if login else "tackroom",
             "gateway": self.address,
             "key": PLACEHOLDER_KEY,
             "model": served_name(self.model.name).partition("#")[0],
@@ -72,16 +75,20 @@ class Launch:
 
     @property
     def files(self) -> dict[str, str]:
-        """In a file, a name stands inside a string of JSON, TOML or Python, which all read these escapes."""
-        names = {name: json.dumps(value, ensure_ascii=False)[1:-1] for name, value in self._names.items()}
-        return {f"{self.folder}/{path}": _filled(text, names) for path, text in self.guest.files.items()}
+        """The guest's files by path, with the placeholders filled in.
 
-    def argv(self, task: str, whole: str) -> list[str]:
+        In a file, a placeholder stands inside a string of JSON, TOML or Python, which all read JSON's escapes.
+        """
+        names = {name: json.dumps(value, ensure_ascii=False)[1:-1] for name, value in self._names.items()}
+        return {f"{self.directory}/{path}": _filled(text, names) for path, text in self.guest.files.items()}
+
+    def argv(self, task: str, full_prompt: str) -> list[str]:
         task = task.replace("\0", "")
-        whole = whole.replace("\0", "")
-        names = self._names | {"task": task, "prompt": whole}
-        variables = {"TACKROOM_GUEST_FOLDER": self.folder, "TACKROOM_MODEL_NAME": names["model"], **self._for_models}
-        variables |= {"TACKROOM_MCP_URL": self.mcp_url} if self.mcp_url else {}
+        full_prompt = full_prompt.replace("\0", "")
+        names = self._names | {"task": task, "prompt": full_prompt}
+        variables = {"TACKROOM_GUEST_FOLDER": self.directory, "TACKROOM_MODEL_NAME": names["model"], **self._for_models}
+        if self.mcp_url:
+            variables["TACKROOM_MCP_URL"] = self.mcp_url
         if not self.guest.acp:
             variables |= {"TACKROOM_TASK": task, "TACKROOM_INSTRUCTIONS": self.instructions.replace("\0", "")}
         variables |= {name: _filled(value, names) for name, value in self.guest.env.items()}
@@ -95,7 +102,8 @@ class Launch:
             urls, path, key = _VARIABLES[api]
             variables |= dict.fromkeys(urls, self.address + path) | {key: PLACEHOLDER_KEY}
         provider = self.model.name.partition(":")[0]
-        if self.formats and (own := self.config.providers.get(provider)):
+        own = self.config.providers.get(provider)
+        if self.formats and own:
             secrets = (own.key_env, *(header.env for header in own.headers))
             variables |= dict.fromkeys(filter(None, secrets), PLACEHOLDER_KEY)
         elif self.formats and not self.guest.preset and not PRESETS[provider].url_suffix:
@@ -107,5 +115,5 @@ class Launch:
 
 
 def _filled(text: str, names: Mapping[str, str]) -> str:
-    """In one pass, so that braces in a task stay as they are."""
+    """Fill in `{name}` placeholders, in one pass, so that braces in a task stay as they are."""
     return re.sub(r"\{(\w+)\}", lambda found: names.get(found[1], found[0]), text)

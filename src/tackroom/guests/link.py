@@ -1,7 +1,4 @@
-"""What the two kinds of guest have in common: one that speaks ACP, and a plain command.
-
-A guest that is a plain command. It runs once for each turn, and that whole run is one call.
-"""
+"""The interface to a running guest, and its implementation for a plain command. `acp_link.py` has the one for ACP."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -11,48 +8,11 @@ from tackroom.core.config.guest import GUEST_TOOL, GuestConfig
 from tackroom.core.errors import GuestError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Image
-from tackroom.guests.calls import Calls, use_of
+from tackroom.guests.calls import GuestCalls, use_of
 from tackroom.guests.gateway import Gateway
 from tackroom.journal.events import Warned
 from tackroom.runtime.sandbox.program import Program
 from tackroom.steps.run import Run
-
-
-@frozen
-class GuestDeps:
-    """`program` gives the guest's program, not yet started, for a task and for that task with the instructions."""
-
-    run: Run
-    calls: Calls
-    gateway: Gateway | None
-    program: Callable[[str, str], Program]
-    mcp_url: str | None
-
-
-@frozen
-class GuestHandshake:
-    """What a guest calls itself and its session. `not_loaded` says why it lacks its earlier one, if it does."""
-
-    name: str
-    session: str | None = None
-    not_loaded: str | None = None
-
-
-class GuestLink(Protocol):
-    @property
-    def silent_for(self) -> float:
-        """Seconds since a guest that ought to speak has done so."""
-
-    async def open(self) -> GuestHandshake: ...
-
-    async def prompt(self, task: str, whole: str, images: Sequence[Image]) -> str | None:
-        """One turn: the answer, or None where the guest gave none. `whole` is the task with the instructions."""
-
-    async def cancel(self) -> bool:
-        """Ask it to end its turn. False: it cannot be asked."""
-
-    async def close(self) -> None: ...
-
 
 # The end of what it prints is its answer.
 ANSWER_BYTES = 2**20
@@ -60,7 +20,52 @@ ANSWER_BYTES = 2**20
 MAX_TASK_BYTES = 120_000
 
 
+@frozen
+class GuestDeps:
+    """What a link needs from its host."""
+
+    run: Run
+    calls: GuestCalls
+    gateway: Gateway | None
+    # Gives the guest's program, not yet started, for a task and for that task with the instructions.
+    program: Callable[[str, str], Program]
+    mcp_url: str | None
+
+
+@frozen
+class GuestHandshake:
+    """What a guest calls itself and its session."""
+
+    name: str
+    session: str | None = None
+    # Why it lacks its earlier session, if it does.
+    not_loaded: str | None = None
+
+
+class GuestLink(Protocol):
+    """The connection to a running guest."""
+
+    @property
+    def silent_for(self) -> float:
+        """Seconds since a guest that ought to speak has done so."""
+
+    async def open(self) -> GuestHandshake: ...
+
+    async def prompt(self, task: str, full_prompt: str, images: Sequence[Image]) -> str | None:
+        """Run one turn, and return the answer, or None where the guest gave none.
+
+        `full_prompt` is the task with the instructions.
+        """
+
+    async def cancel(self) -> bool:
+        """Ask the guest to end its turn. Returns False if it cannot be asked."""
+
+    async def close(self) -> None: ...
+
+
 class CommandLink:
+    """The `GuestLink` to a plain command. It runs once for each turn, and that whole run is one call."""
+
     silent_for = 0.0
 
     def __init__(self, deps: GuestDeps, guest: GuestConfig) -> None:
@@ -70,10 +75,10 @@ class CommandLink:
     async def open(self) -> GuestHandshake:
         return GuestHandshake(self._guest.name, not_loaded="a command starts afresh each time")
 
-    async def prompt(self, task: str, whole: str, images: Sequence[Image]) -> str | None:
+    async def prompt(self, task: str, full_prompt: str, images: Sequence[Image]) -> str | None:
         deps = self._deps
         name = self._guest.name
-        if len(whole.encode(errors="replace")) > MAX_TASK_BYTES:
+        if len(full_prompt.encode(errors="replace")) > MAX_TASK_BYTES:
             raise GuestError(f"A command can be given {MAX_TASK_BYTES:,} bytes. Put the task in a file, and name that.")
         if images:
             await deps.run.journal.append(Warned("guest", "A command guest is given text alone, and no image."))
@@ -82,7 +87,7 @@ class CommandLink:
         await deps.run.journal.store.sync()
         printed = bytearray()
         size = 0
-        async with deps.program(task, whole) as program:
+        async with deps.program(task, full_prompt) as program:
             program.end_input()
             while data := await program.stdout.read(1 << 16):
                 printed += data
@@ -99,10 +104,12 @@ class CommandLink:
             await deps.calls.finish(call, "failed", program.diagnostics())
             raise GuestError(f"The guest {name} failed. {program.diagnostics()}")
         await deps.calls.finish(call, "succeeded", text)
-        return text if self._guest.prints_answer or not deps.gateway else deps.gateway.last_words
+        if deps.gateway and not self._guest.prints_answer:
+            return deps.gateway.last_reply
+        return text
 
     async def cancel(self) -> bool:
         return False
 
     async def close(self) -> None:
-        """Its process ends with its turn."""
+        """Do nothing, since its process ends with its turn."""

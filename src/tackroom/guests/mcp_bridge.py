@@ -15,7 +15,7 @@ from mcp.server.lowlevel import Server
 
 from tackroom.core import VERSION
 from tackroom.core.util.tasks import cancel_and_wait
-from tackroom.guests.calls import Calls, use_of
+from tackroom.guests.calls import GuestCalls, use_of
 from tackroom.runtime.egress.internal_server import body_of
 from tackroom.steps.run import Run
 
@@ -23,7 +23,9 @@ MAX_BODY = 16 * 2**20
 
 
 class McpBridge:
-    def __init__(self, run: Run, calls: Calls, instructions: str) -> None:
+    """The MCP server that offers the agent's tools to a guest. It takes calls only while it is `open`."""
+
+    def __init__(self, run: Run, calls: GuestCalls, instructions: str) -> None:
         self._run = run
         self._calls = calls
         self._server: Server[Any] = Server(

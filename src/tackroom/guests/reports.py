@@ -1,4 +1,4 @@
-"""What an ACP guest says of one of its calls, in the terms that rules are written in.
+"""An ACP guest's reports of its calls, put in the terms that policy rules are written in.
 
 Guests differ in which fields they fill, and some fill them a little at a time.
 """
@@ -26,10 +26,11 @@ _COMPARED_CHARACTERS = 200_000
 
 @dataclass
 class CallReport:
-    """`call` is set once it is in the journal."""
+    """All that a guest has reported of one call so far."""
 
     root: str
     fields: dict[str, Any] = field(default_factory=dict)
+    # Set once it is in the journal.
     call: Call | None = None
 
     def add(self, update: BaseModel) -> None:
@@ -56,8 +57,10 @@ class CallReport:
     def _command(self) -> str | None:
         given = self._input.get("command") or self._input.get("cmd")
         if isinstance(given, list):
-            words = list(map(str, given))
-            return words[2] if len(words) == 3 and words[1] in ("-c", "-lc") else shlex.join(words)
+            argv = list(map(str, given))
+            if len(argv) == 3 and argv[1] in ("-c", "-lc"):
+                return argv[2]
+            return shlex.join(argv)
         return given if isinstance(given, str) else None
 
     @property
@@ -66,9 +69,13 @@ class CallReport:
 
     @property
     def use(self) -> Use:
+        """The call as a use of `shell`, `edit` or `read`, or else of the guest's tool at large."""
         kind = self.fields.get("kind")
         title = self.fields.get("title", "")
-        if command := self._command or (title if kind == "execute" and not self._input else None):
+        command = self._command
+        if not command and kind == "execute" and not self._input:
+            command = title
+        if command:
             return use_of("shell", {"command": command})
         named = [each["path"] for each in (*self._diffs, *self.fields.get("locations", ()))]
         named += [self._input[key] for key in _PATH_KEYS if isinstance(self._input.get(key), str)]
@@ -89,9 +96,12 @@ class CallReport:
             old = each.get("old_text", "")
             new = each["new_text"]
             path = self._from_root(each["path"])
-            old = old if len(old) + len(new) <= _COMPARED_CHARACTERS else ""
+            if len(old) + len(new) > _COMPARED_CHARACTERS:
+                old = ""
             lines += difflib.unified_diff(old.splitlines(), new.splitlines(), path, path, lineterm="")
-        return "\n".join(lines) or (json.dumps(self._input, ensure_ascii=False) if self._input else "")
+        if lines:
+            return "\n".join(lines)
+        return json.dumps(self._input, ensure_ascii=False) if self._input else ""
 
     @property
     def result(self) -> str:
