@@ -20,24 +20,27 @@ STRICTEST_FIRST: tuple[Verdict, ...] = ("deny", "ask", "allow")
 
 @frozen
 class Subject:
-    """A call as policy sees it. `locate` gives every name of a file: as written, and with its symlinks followed."""
+    """A call as policy sees it."""
 
     tool: str
     arguments: Mapping[str, Any]
     intent: Intent
     in_sandbox_tool: bool
     sandboxed: bool
+    # Gives every name of a file: as written, and with its symlinks followed.
     locate: Callable[[str], tuple[str, ...]]
 
 
 @frozen
 class Decision:
-    """`part` is the command or path that was decided on. `scopes` is what a standing approval of an `ask` covers."""
+    """A verdict, with the rule that gave it and where that rule came from."""
 
     decision: Verdict
     rule: str
     source: str
+    # The command or path that was decided on.
     part: str = ""
+    # What a standing approval of an `ask` covers.
     scopes: tuple[str, ...] = ()
     approvers: Approvers = ()
 
@@ -55,6 +58,7 @@ class _Operation:
 
 
 def decide(policy: PolicyConfig, subject: Subject) -> Decision:
+    """Decide on a call, by every level of the policy."""
     decisions = [
         _decide_operation(level, subject, operation)
         for level in policy.levels
@@ -73,16 +77,16 @@ def strictest_of(decisions: Sequence[Decision]) -> Decision:
     asks = [each for each in decisions if each.decision == "ask"]
     scopes = tuple(dict.fromkeys(scope for each in asks for scope in each.scopes))
     approvers = tuple(dict.fromkeys(named for each in asks for named in each.approvers))
-    return Decision("ask", strictest.rule, strictest.source, strictest.part, scopes, approvers)
+    return Decision("ask", strictest.rule, strictest.source, part=strictest.part, scopes=scopes, approvers=approvers)
 
 
 def approvers_of(rules: Iterable[Rule]) -> Approvers:
-    """Of every rule that applies, so that a wider rule which names nobody cannot stand in for one that does."""
+    """The approvers of every rule that applies, so that a wider rule which names nobody cannot stand in for them."""
     return tuple(dict.fromkeys(rule.by for rule in rules if rule.by))
 
 
 def hidden_from_search(policy: PolicyConfig, path: str) -> bool:
-    """Reading this file would be denied or asked about, so its lines may not turn up in another tool's result."""
+    """Whether reading this file would be denied or asked about. Its lines may then be in no other tool's result."""
     return any(
         rule.decision != "allow"
         and rule.tool == "read"
@@ -96,17 +100,22 @@ def _decide_operation(policy: PolicyConfig, subject: Subject, operation: _Operat
     rules = [rule for rule in policy.rules if any(wildcard_match(name, rule.tool) for name in operation.names)]
     matching = [rule for rule in rules if rule.pattern is None or operation.matches(rule)]
     if rule := min(matching, key=lambda rule: STRICTEST_FIRST.index(rule.decision), default=None):
-        decision = Decision(rule.decision, rule.text, rule.source, operation.part, (rule.text,))
+        decision = Decision(rule.decision, rule.text, rule.source, part=operation.part, scopes=(rule.text,))
     else:
         decision = _default(policy, subject, operation)
     if decision.decision == "deny":
         return decision
     # Where the text cannot tell whether a restriction applies, a person must.
-    if doubtful := [r for r in rules if r.decision != "allow" and r not in matching and operation.might_match(r)]:
+    restrictions = [rule for rule in rules if rule.decision != "allow" and rule not in matching]
+    doubtful = [rule for rule in restrictions if operation.might_match(rule)]
+    if doubtful:
+        first = doubtful[0]
         decision = Decision(
-            "ask", f"might match {doubtful[0].text}", doubtful[0].source, operation.part, (_exactly(operation),)
+            "ask", f"might match {first.text}", first.source, part=operation.part, scopes=(_exact_rule(operation),)
         )
-    return replace(decision, approvers=approvers_of(matching + doubtful)) if decision.decision == "ask" else decision
+    if decision.decision == "ask":
+        return replace(decision, approvers=approvers_of(matching + doubtful))
+    return decision
 
 
 def _default(policy: PolicyConfig, subject: Subject, operation: _Operation) -> Decision:
@@ -119,10 +128,10 @@ def _default(policy: PolicyConfig, subject: Subject, operation: _Operation) -> D
         if verdict == "allow" and operation.changes_files and not subject.sandboxed:
             verdict = "ask"
             source = "no sandbox"
-    return Decision(verdict, f"default: {verdict}", source, operation.part, (_exactly(operation),))
+    return Decision(verdict, f"default: {verdict}", source, part=operation.part, scopes=(_exact_rule(operation),))
 
 
-def _exactly(operation: _Operation) -> str:
+def _exact_rule(operation: _Operation) -> str:
     return f"{operation.names[0]}({operation.part})" if operation.part else operation.names[0]
 
 
@@ -161,7 +170,9 @@ def _command_operations(policy: PolicyConfig, subject: Subject, command: str) ->
     from tackroom.policy.shell import Part, read_command
 
     def matches(part: Part, rule: Rule) -> bool:
-        return (part.is_written_as if rule.decision == "allow" else part.runs)(rule.pattern or "")
+        if rule.decision == "allow":
+            return part.is_written_as(rule.pattern or "")
+        return part.runs(rule.pattern or "")
 
     def might_match(part: Part, rule: Rule) -> bool:
         return part.might_run(rule.pattern or "")

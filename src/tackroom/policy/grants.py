@@ -1,4 +1,4 @@
-"""The same rules, as what the runtime enforces."""
+"""Turning policy rules into what the runtime enforces: a sandbox's grants, and the policies of setup and logins."""
 
 from dataclasses import replace
 
@@ -8,6 +8,8 @@ from tackroom.core.grants import Grants, SetupStep
 
 
 def grants_for(config: AgentConfig) -> Grants:
+    """The sandbox's grants, with the paths that `read` and `edit` rules deny."""
+
     def denied(tool: str) -> tuple[str, ...]:
         rules = config.policy.all_rules
         return tuple(rule.pattern or "*" for rule in rules if rule.decision == "deny" and rule.tool == tool)
@@ -18,14 +20,14 @@ def grants_for(config: AgentConfig) -> Grants:
 
 
 def policy_for_setup(policy: PolicyConfig, step: SetupStep) -> PolicyConfig:
-    """A step reaches its own hosts and none of the agent's. What the agent is denied, it is denied too."""
+    """A setup step's policy: its own hosts and none of the agent's, and every denial of the agent's."""
     denials = (rule for rule in policy.all_rules if rule.decision == "deny")
     opened = (Rule("allow", f"net({host})", "setup") for host in step.net)
     return PolicyConfig((*denials, *opened), above=policy.of_organisation)
 
 
 def with_login_hosts(config: AgentConfig) -> PolicyConfig:
-    """Granting a guest a login opens its vendor's hosts. A denial, here or above, still holds."""
+    """The agent's policy, with the hosts of a guest's granted login opened. A denial, here or above, still holds."""
     login = config.guest.granted_login if config.guest else None
     opened = (Rule("allow", f"net({host})", "the guest's login") for host in (login.hosts if login else ()))
     return replace(config.policy, rules=(*config.policy.rules, *opened))

@@ -1,4 +1,4 @@
-"""A rule that can never match protects nothing, so it is refused before any session starts."""
+"""Checking rules before a session starts. One that can never match protects nothing, so it is refused."""
 
 import shlex
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ from tackroom.policy.net import NetRule
 from tackroom.policy.wildcards import wildcard_match
 
 # What people bring from other agents' settings.
-_CALLED_HERE = {"bash": "shell", "grep": "search", "glob": "search", "webfetch": "net", "network": "net"}
+_OUR_NAMES = {"bash": "shell", "grep": "search", "glob": "search", "webfetch": "net", "network": "net"}
 
 
 # The argument names of each tool that a rule may name, or None where they are not known here.
@@ -30,7 +30,7 @@ def _problem(rule: Rule, tools: Tools, root: str) -> str | None:
     # A name such as `tickets.*` stands for tools that only their server knows.
     named = [tool for tool in tools if wildcard_match(tool, rule.tool) or wildcard_match(rule.tool, tool)]
     if not named:
-        nearest = _CALLED_HERE.get(rule.tool.lower(), rule.tool.lower())
+        nearest = _OUR_NAMES.get(rule.tool.lower(), rule.tool.lower())
         return f"there is no tool called '{rule.tool}'. {did_you_mean(nearest, [*tools, 'net'])}"
     if rule.pattern is None:
         return None
@@ -54,12 +54,12 @@ def _problem(rule: Rule, tools: Tools, root: str) -> str | None:
 def _command_problem(pattern: str) -> str | None:
     if pattern.endswith(":*"):
         return f"a space goes before the star. Write shell({pattern[:-2]} *)"
-    words = shlex.shlex(pattern, posix=False, punctuation_chars=True)
-    words.whitespace_split = True
-    words.commenters = ""
+    tokens = shlex.shlex(pattern, posix=False, punctuation_chars=True)
+    tokens.whitespace_split = True
+    tokens.commenters = ""
     try:
         program = shlex.split(pattern)[0]
-        operators = [word for word in words if not word.strip("();<>|&")]
+        operators = [token for token in tokens if not token.strip("();<>|&")]
     except ValueError:
         return "a quote in it is not closed"
     if " " in program or pattern.startswith("command="):

@@ -20,6 +20,8 @@ MAX_REFUSALS = 100
 
 @frozen
 class NetRule:
+    """A parsed `net` rule."""
+
     rule: Rule
     place: HostPattern
     method: str | None = None
@@ -28,7 +30,12 @@ class NetRule:
     @classmethod
     def parse(cls, rule: Rule) -> "NetRule":
         *methods, address = (rule.pattern or "*").split()
-        place, slash, path = ("", "", "") if "://" in address else address.partition("/")
+        place, slash, path = address.partition("/")
+        if "://" in address:
+            # A URL is left whole, for `HostPattern` to refuse.
+            place = address
+            slash = ""
+            path = ""
         method = " ".join(methods).upper() or None
         try:
             if method and method not in _METHODS:
@@ -43,10 +50,14 @@ class NetRule:
 
     @property
     def inspects(self) -> bool:
+        """Whether the proxy must see inside a connection to apply this rule."""
         return self.method is not None or self.path is not None
 
     def covers(self, host: str, port: int) -> bool:
-        """With no port, a rule that restricts holds for every port, and one that allows for 80 and 443."""
+        """Whether this rule is about a host and port.
+
+        With no port, a rule that restricts holds for every port, and one that allows for 80 and 443.
+        """
         if self.rule.decision != "allow" and self.place.port is None:
             return self.place.matches_host(host)
         return self.place.matches(host, port)
@@ -72,7 +83,10 @@ class NetRule:
 
 
 def _path_matches(target: str, pattern: str, *, restricting: bool) -> bool:
-    """Servers differ in how they read a path. A rule restricts if any reading matches, and allows only if all do."""
+    """Whether a request's path matches a rule's pattern.
+
+    Servers differ in how they read a path. A rule restricts if any reading matches, and allows only if all do.
+    """
     raw = target.partition("?")[0]
     readings = {raw, unquote(raw), unquote(unquote(raw))}
     readings |= {path.replace("\\", "/") for path in readings}
@@ -85,7 +99,7 @@ def _path_matches(target: str, pattern: str, *, restricting: bool) -> bool:
 
 
 def _glob(path: str, pattern: str) -> bool:
-    """`*` stays within one segment, and `**` stands for any number of them."""
+    """Match a path against a glob, in which `*` stays within one segment and `**` stands for any number of them."""
     reached = {0}
     segments = path.strip("/").split("/")
     for wanted in pattern.strip("/").split("/"):
@@ -97,7 +111,10 @@ def _glob(path: str, pattern: str) -> bool:
 
 
 class NetPolicy:
-    """A gate that goes by the rules alone and keeps its record in memory. With nobody to ask, an `ask` refuses."""
+    """An `EgressGate` that goes by the rules alone, and keeps its record in memory.
+
+    With nobody to ask, an `ask` refuses.
+    """
 
     def __init__(self, policy: PolicyConfig) -> None:
         self._policy = policy
@@ -118,12 +135,16 @@ class NetPolicy:
         return any(rule.inspects for rule in self._rules) or bool(self._above and self._above.inspects_any)
 
     def inspects(self, host: str, port: int) -> bool:
-        """A host that nothing opens is refused before any TLS, whatever else is said of it."""
+        """Whether the proxy must see inside a connection.
+
+        A host that nothing opens is refused before any TLS, whatever other rules say of it.
+        """
         opened = self._policy.network != "deny" or any(rule.opens(host, port) for rule in self._opening)
         own = any(rule.inspects and rule.covers(host, port) for rule in self._rules)
         return opened and (own or bool(self._above and self._above.inspects(host, port)))
 
     def names(self, request: NetRequest) -> bool:
+        """Whether the policy opens this very host, and not by a wildcard. It may then have a private address."""
         opening = (rule for rule in self._opening if rule.opens(request.host, request.port))
         named = self._policy.network == "allow" or any(rule.place.exact and rule.matches(request) for rule in opening)
         return named and (self._above is None or self._above.names(request))
@@ -138,7 +159,9 @@ class NetPolicy:
             return self._unlisted(request)
         rules = [each.rule for each in matching]
         rule = min(rules, key=lambda rule: STRICTEST_FIRST.index(rule.decision))
-        decision = Decision(rule.decision, rule.text, rule.source, request.url, (rule.text,), approvers_of(rules))
+        decision = Decision(
+            rule.decision, rule.text, rule.source, part=request.url, scopes=(rule.text,), approvers=approvers_of(rules)
+        )
         if any(each.opens(request.host, request.port) for each in matching):
             return decision
         # These rules only restrict, so the request is at least as restricted as it would be without them.
@@ -150,7 +173,9 @@ class NetPolicy:
         if policy.network == "ask" and is_private_address(request.host):
             # No approval could open it, so nobody is asked.
             return Decision("deny", "network: a private address needs a rule", policy.network_source, request.url)
-        return Decision(policy.network, f"network: {policy.network}", policy.network_source, request.url, (scope,))
+        return Decision(
+            policy.network, f"network: {policy.network}", policy.network_source, part=request.url, scopes=(scope,)
+        )
 
     def denies(self, request: NetRequest) -> bool:
         return self.decide(request).decision == "deny"
@@ -159,17 +184,22 @@ class NetPolicy:
         return self.decide(request).decision == "ask"
 
     def refusal(self, request: NetRequest, decision: Decision) -> Refusal:
-        """No `allow` beats a rule that restricts, so one is offered only where no rule matched."""
+        """The refusal of a request.
+
+        No `allow` beats a rule that restricts, so one is offered only where no rule matched.
+        """
         unlisted = decision.rule.startswith("network:")
         return Refusal(request, decision.rule, decision.source, rules_allowing(request) if unlisted else ())
 
     async def admit(
         self, request: NetRequest, body: RequestBody, secrets: tuple[str, ...], call: str | None
     ) -> Admitted | Refusal:
-        if (decision := self.decide(request)).decision == "allow":
+        decision = self.decide(request)
+        if decision.decision == "allow":
             self.reached[request.host_pattern] = None
             return Admitted(0, self.names(request))
-        await self.refuse(refusal := self.refusal(request, decision), call)
+        refusal = self.refusal(request, decision)
+        await self.refuse(refusal, call)
         return refusal
 
     async def refuse(self, refusal: Refusal, call: str | None) -> None:
@@ -182,6 +212,7 @@ class NetPolicy:
 
     @property
     def diagnostics(self) -> list[str]:
+        """The refusals and failed connections so far, for an error message."""
         return list(dict.fromkeys([*map(str, self.refusals), *self.failures]))
 
     def opens(self, place: HostPattern) -> bool:
@@ -190,6 +221,7 @@ class NetPolicy:
 
 
 def rules_allowing(request: NetRequest) -> tuple[str, ...]:
+    """The rules that would allow a request, the narrowest first."""
     whole = f"net({request.host_pattern})"
     path = request.target.partition("?")[0]
     if request.method not in _METHODS or not re.fullmatch(r"[\w/.~%@+-]{1,200}", path) or ".." in path:

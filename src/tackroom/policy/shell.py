@@ -1,8 +1,9 @@
-"""What a command line would run, as far as its text can tell.
+"""Parsing a shell command line: what it would run, as far as its text can tell.
 
 Rules on commands are a convenience: a script or an interpreter can run anything. So this reads in two ways. An `allow`
-rule sees a command only as it is written. A `deny` or `ask` rule also sees through paths, variables set before it,
-wrappers, leading options and `sh -c`. What cannot be read at all is called opaque, and is never taken for harmless.
+rule sees a command only as it is written. A `deny` or `ask` rule also sees through paths, environment variables set
+before it, wrappers, leading options and `sh -c`. What cannot be read at all is called opaque, and is never taken for
+harmless.
 """
 
 import posixpath
@@ -40,9 +41,10 @@ _SPLIT_WORD = re.compile(r"\S\\\n\S")
 
 @frozen
 class Word:
-    """`could_be` is a glob for what the shell may turn the word into, or None where it stands for itself."""
+    """One shell word."""
 
     text: str
+    # A glob for what the shell may turn the word into, or None where it stands for itself.
     could_be: str | None = None
 
 
@@ -51,11 +53,14 @@ _ANYTHING = Word("", "*")
 
 @frozen
 class Part:
-    """One simple command. `words` leaves out the variables that are set before it; `written` does not."""
+    """One simple command."""
 
     text: str
+    # Its words, with the environment variables that are set before it.
     written: tuple[Word, ...] = ()
+    # Its words without those.
     words: tuple[Word, ...] = ()
+    # The text does not tell what it runs.
     opaque: bool = False
 
     def is_written_as(self, pattern: str) -> bool:
@@ -80,9 +85,10 @@ class Part:
 
 @dataclass(slots=True)
 class CommandLine:
-    """`writes` are the targets of its redirections. One whose place the text does not tell starts with `/?/`."""
+    """The simple commands of a command line, and the files that it writes."""
 
     parts: list[Part] = field(default_factory=list)
+    # The targets of its redirections. One whose place the text does not tell starts with `/?/`.
     writes: list[str] = field(default_factory=list)
 
 
@@ -91,13 +97,16 @@ def read_command(command: str, depth: int = 0) -> CommandLine:
     line = CommandLine()
     if root.has_error or depth > MAX_NESTING or _SPLIT_WORD.search(command):
         line.parts.append(Part(command, opaque=True))
-    for node in _descendants(root) if depth <= MAX_NESTING else ():
+    if depth > MAX_NESTING:
+        return line
+    for node in _descendants(root):
         if node.type == "command":
             _add_command(line, node, depth)
         elif node.type in _OTHER_COMMANDS or _is_lone_assignment(node):
             line.parts.append(Part(_text(node), tuple(Word(word) for word in _text(node).split())))
-        elif node.type == "file_redirect" and (target := _written_file(node)):
-            line.writes.append(target)
+        elif node.type == "file_redirect":
+            if target := _written_file(node):
+                line.writes.append(target)
         elif node.type == "for_statement":
             line.parts.append(Part(f"for {_text(node.child_by_field_name('variable') or node)} in ...", (Word("for"),)))
         elif _hides_a_command(node):
@@ -132,7 +141,10 @@ def _add_command(line: CommandLine, node: Node, depth: int) -> None:
 
 
 def _unwrapped(words: tuple[Word, ...]) -> list[tuple[Word, ...]]:
-    """Wrappers differ in their options, so any later word may be where the real command starts."""
+    """The commands that these words may be.
+
+    Wrappers such as `sudo` differ in their options, so any later word may be where the real command starts.
+    """
     wrapped = bool(words) and posixpath.basename(words[0].text) in _WRAPPERS
     return [words[start:] for start in range(min(len(words), _REACH if wrapped else 1))]
 
@@ -182,17 +194,19 @@ def _written_file(redirect: Node) -> str | None:
         return None
     word = _word(target)
     unknown = word.could_be is not None or word.text.startswith("~")
-    return None if word.text in _HARMLESS_TARGETS else f"/?/{word.text}" if unknown else word.text
+    if word.text in _HARMLESS_TARGETS:
+        return None
+    return f"/?/{word.text}" if unknown else word.text
 
 
 def _is_lone_assignment(node: Node) -> bool:
-    """`PATH=. ; ls` changes what the next command is, so the assignment is a part of its own."""
+    """Whether it is an assignment by itself. `PATH=. ; ls` changes what the next command is, so it is a part."""
     owners = {"command", *_OTHER_COMMANDS}
     return node.type == "variable_assignment" and node.parent is not None and node.parent.type not in owners
 
 
 def _hides_a_command(node: Node) -> bool:
-    """The shell runs substitutions in places where the grammar does not look for them."""
+    """Whether it may hold a substitution that the shell runs, and that the grammar does not look for."""
     if node.type == "heredoc_redirect":
         parts = {child.type: _text(child) for child in node.children}
         return "`" in parts.get("heredoc_body", "") and not set(parts.get("heredoc_start", "")) & set("'\"\\")
@@ -217,14 +231,15 @@ def _might_match(words: tuple[Word, ...], pattern: str) -> bool:
 
 
 def _joined(words: Iterable[str]) -> str:
-    """A space inside a word must not pass for a space between words."""
+    """Join words so that a space inside one cannot pass for a space between two."""
     return " ".join(word.replace(" ", "\x1f") for word in words)
 
 
 def _descendants(node: Node) -> Iterator[Node]:
     stack = [node]
     while stack:
-        yield (node := stack.pop())
+        node = stack.pop()
+        yield node
         stack += reversed(node.children)
 
 

@@ -9,19 +9,25 @@ from tackroom.core.util.globs import glob_matcher
 
 
 def wildcard_match(text: str, pattern: str) -> bool:
-    """`*` stands for any text. Every other character stands for itself."""
+    """Match text against a pattern in which `*` stands for any text, and every other character for itself."""
     return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 def path_match(path: str, pattern: str, *, restricting: bool) -> bool:
-    """A path outside the project is absolute, and only a pattern that starts with a slash can allow it."""
+    """Match a path against a rule's glob.
+
+    A path outside the project is absolute, and only a pattern that starts with a slash can allow it.
+    """
     if path.startswith("/") and not restricting and not pattern.startswith("/"):
         return False
     return glob_matcher(pattern)(path)
 
 
 def arguments_match(arguments: Mapping[str, Any], patterns: Mapping[str, str], *, restricting: bool) -> bool:
-    """A rule that restricts needs one item of a list to match, in any case. One that allows needs all, exactly."""
+    """Whether a call's arguments match all of a rule's named patterns.
+
+    A rule that restricts needs one item of a list to match, in any case. One that allows needs all, exactly.
+    """
 
     def matches(value: Any, pattern: str) -> bool:
         if isinstance(value, list):
