@@ -1,4 +1,4 @@
-"""Text as the words that a full-text index holds, and a query as the words to look for.
+"""Tokenising for full-text search: the terms that an index holds, and those that a query looks for.
 
 SQLite splits at spaces and punctuation, drops accents and stems English. Two things are added here. An identifier
 counts as a whole and by its parts, so `parse_config`, `parseConfig` and "parse config" find one another. A script that
@@ -21,7 +21,7 @@ _UNSPACED = re.compile(
 )
 _IDENTIFIER = re.compile(r"\b(?=\w*?(?:[^\W_]_+[^\W_]|[a-z0-9][A-Z]|[A-Z][A-Z][a-z]{2}))\w++")
 _JOINT = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_FILLERS = frozenset(
+_STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
         "a about am an and any are as at be been but by can could did do does for from had has have he her his how i "
@@ -32,14 +32,17 @@ _FILLERS = frozenset(
 
 
 def indexable(text: str) -> str:
-    return _spread(text, singly=True)
+    """The text to put in a full-text index."""
+    return _expand(text, single_characters=True)
 
 
 def query_words(query: str) -> list[str]:
-    """Words that say little are left out, unless the query has no others."""
-    runs = groupby(_spread(query[:QUERY_CHARACTERS], singly=False), lambda each: unicodedata.category(each)[0] in "LNM")
+    """The terms to search for. Stop words are left out, unless the query has no others."""
+    runs = groupby(
+        _expand(query[:QUERY_CHARACTERS], single_characters=False), lambda each: unicodedata.category(each)[0] in "LNM"
+    )
     words = list(dict.fromkeys("".join(run) for is_word, run in runs if is_word))
-    return [word for word in words if word not in _FILLERS] or words
+    return [word for word in words if word not in _STOP_WORDS] or words
 
 
 def any_of(words: Iterable[str]) -> str:
@@ -47,10 +50,10 @@ def any_of(words: Iterable[str]) -> str:
     return "(" + " OR ".join(f'"{word}"' for word in words) + ")"
 
 
-def _spread(text: str, *, singly: bool) -> str:
+def _expand(text: str, *, single_characters: bool) -> str:
     def pairs(found: re.Match[str]) -> str:
         run = found[0]
-        alone = run if singly or len(run) == 1 else ""
+        alone = run if single_characters or len(run) == 1 else ""
         return f" {' '.join([*(run[at : at + 2] for at in range(len(run) - 1)), *alone])} "
 
     def parts(found: re.Match[str]) -> str:

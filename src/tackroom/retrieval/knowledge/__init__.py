@@ -1,1 +1,1 @@
-"""Collections of documents: indexing folders, and finding passages."""
+"""Knowledge collections for retrieval (RAG): indexing directories of documents, and searching their chunks."""

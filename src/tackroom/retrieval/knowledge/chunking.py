@@ -1,4 +1,4 @@
-"""Cutting a file into passages: at a heading where there is one, else between paragraphs, else between lines."""
+"""Chunking: cutting a file at a heading where there is one, else between paragraphs, else between lines."""
 
 import re
 from collections.abc import Iterator
@@ -14,16 +14,19 @@ _MARKDOWN = (".md", ".markdown", ".mdx")
 
 @frozen
 class Chunk:
-    """`headings` are those that it stands under, which often name what its own words do not."""
+    """A piece of a file that is indexed and retrieved as one."""
 
     first_line: int
     last_line: int
     text: str
+    # The headings that it stands under, which often name what its own text does not.
     headings: str
 
 
 @frozen
 class _Line:
+    """A line of a file, or a part of one that is too long."""
+
     number: int
     text: str
     headings: str
@@ -31,41 +34,45 @@ class _Line:
 
 
 def cut(path: str, text: str) -> Iterator[Chunk]:
-    held: list[_Line] = []
+    """Split a file into chunks of at most `LONGEST` characters."""
+    pending: list[_Line] = []
     size = 0
     for line in _lines(text, markdown=path.lower().endswith(_MARKDOWN)):
-        while held and ((line.is_heading and size >= SHORTEST) or size + len(line.text) > LONGEST):
-            end = len(held) if line.is_heading else _last_gap(held)
-            yield from _chunk(held[:end])
-            held = held[end:]
-            size = sum(len(each.text) for each in held)
-        if held or line.text.strip():
-            held.append(line)
+        while pending and ((line.is_heading and size >= SHORTEST) or size + len(line.text) > LONGEST):
+            end = len(pending) if line.is_heading else _last_gap(pending)
+            yield from _chunk(pending[:end])
+            pending = pending[end:]
+            size = sum(len(each.text) for each in pending)
+        if pending or line.text.strip():
+            pending.append(line)
             size += len(line.text)
-    yield from _chunk(held)
+    yield from _chunk(pending)
 
 
 def _lines(text: str, *, markdown: bool) -> Iterator[_Line]:
-    """Numbered as `read` numbers them, each with its line feed. One that is too long comes in parts."""
+    """Yield the lines, numbered as `read` numbers them, each with its line feed. A long one comes in parts."""
     titles: dict[int, str] = {}
     headings = ""
     fenced = False
     for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), start=1):
-        fenced ^= markdown and line.lstrip().startswith(("```", "~~~"))
-        if heading := _HEADING.match(line) if markdown and not fenced else None:
+        if markdown and line.lstrip().startswith(("```", "~~~")):
+            fenced = not fenced
+        heading = _HEADING.match(line) if markdown and not fenced else None
+        if heading:
             level = len(heading[1])
             titles = {above: title for above, title in titles.items() if above < level} | {level: heading[2][:100]}
             headings = " / ".join(titles.values())
         start = 0
         while len(line) - start >= LONGEST:
-            end = line.rfind(" ", start + LONGEST // 2, start + LONGEST) + 1 or start + LONGEST
+            space = line.rfind(" ", start + LONGEST // 2, start + LONGEST)
+            end = space + 1 if space >= 0 else start + LONGEST
             yield _Line(number, line[start:end], headings, heading is not None and not start)
             start = end
         yield _Line(number, line[start:] + "\n", headings, heading is not None and not start)
 
 
 def _last_gap(lines: list[_Line]) -> int:
-    """Just after the last blank line that leaves a passage of some size, or else the end."""
+    """Where to cut: just after the last blank line that leaves a chunk of some size, or else at the end."""
     size = 0
     gap = len(lines)
     for at, line in enumerate(lines, start=1):

@@ -1,4 +1,6 @@
-"""Which files of a folder go into a collection, and their text. Git says which are ignored, in a repository or not."""
+"""The files of a directory that go into a collection, and their text. Git says which are ignored, in a repository or
+not.
+"""
 
 import os
 import re
@@ -24,15 +26,17 @@ _SECRET = re.compile(
 
 
 class UnreadableSource(Exception):
-    """Why a file is skipped."""
+    """A file cannot be indexed. The message says why."""
 
 
 @frozen
 class SourceFile:
-    """`stamp` changes whenever the file does. One with a `problem` is skipped unread."""
+    """A file that was found for indexing."""
 
     path: str
+    # It changes whenever the file does.
     stamp: str = ""
+    # Why it is skipped unread, if it is.
     problem: str | None = None
 
 
@@ -42,17 +46,19 @@ def repository_of(place: Path) -> Path | None:
 
 
 def find_sources(place: Path, home: Path) -> Iterator[SourceFile]:
-    """`place` is a folder or a file, by its real path."""
+    """Yield the files at `place`, which is a directory or a file, by its real path."""
     if not place.is_dir():
         yield _source(place, place.lstat())
         return
     names, ignored, unreadable = _listing(place)
     yield from (SourceFile(display_text(bytes(place / name)), problem=IGNORED) for name in ignored)
-    yield from (SourceFile(display_text(bytes(folder)), problem="the folder cannot be read") for folder in unreadable)
+    yield from (
+        SourceFile(display_text(bytes(directory)), problem="the directory cannot be read") for directory in unreadable
+    )
     real: dict[Path, bool] = {}
     for path in (place / name for name in names):
         if path.parent not in real:
-            # Git also lists tracked files whose folder has since become a link.
+            # Git also lists tracked files whose directory has since become a link.
             real[path.parent] = path.parent.resolve() == path.parent and not path.parent.is_relative_to(home)
         try:
             status = path.lstat()
@@ -83,7 +89,7 @@ def read_text(path: str) -> str:
 def _source(path: Path, status: os.stat_result) -> SourceFile:
     name = display_text(bytes(path))
     problems = {
-        # A link may lead out of the folder, or give a hidden file a name that no rule covers.
+        # A link may lead out of the directory, or give a hidden file a name that no rule covers.
         "it is a symlink": stat.S_ISLNK(status.st_mode),
         "it is not a regular file": not stat.S_ISREG(status.st_mode),
         "its name is not UTF-8": name != str(path),
@@ -94,18 +100,18 @@ def _source(path: Path, status: os.stat_result) -> SourceFile:
     return SourceFile(name, stamp, next((problem for problem, has in problems.items() if has), None))
 
 
-def _listing(folder: Path) -> tuple[list[str], list[str], list[Path]]:
-    """The files that are not ignored, the files and folders that are, and the folders that git could not open."""
+def _listing(directory: Path) -> tuple[list[str], list[str], list[Path]]:
+    """The files that are not ignored, the paths that are, and the directories that git could not open."""
     others = ("ls-files", "-z", "--others", "--exclude-standard", *(f"--exclude={name}" for name in _LEFTOVERS))
-    git = Git.users(folder)
-    top = repository_of(folder) or folder
+    git = Git.users(directory)
+    top = repository_of(directory) or directory
     done = git.attempt(*others, "--cached")
-    # A folder that a person names is wanted, even if the repository around it ignores it.
+    # A directory that a person names is wanted, even if the repository around it ignores it.
     if done.returncode or not done.stdout.strip(b"./\0"):
         with tempfile.TemporaryDirectory(prefix="tackroom-") as empty:
             Git.private(Path(empty)).run("init", "--quiet", "--bare", "--template=")
-            spare = Git.private(Path(empty)).on(folder, Path(empty, "index"))
-            top = folder
+            spare = Git.private(Path(empty)).on(directory, Path(empty, "index"))
+            top = directory
             done = spare.attempt(*others, "--cached")
             passed_over = spare.attempt(*others, "--ignored", "--directory")
         if done.returncode:

@@ -1,4 +1,4 @@
-"""One call of `sql`, as a program that imports nothing of tackroom. Its argument is the folder that holds apsw.
+"""One call of `sql`, as a program that imports nothing of tackroom. Its argument is the directory that holds apsw.
 
 It reads a line of JSON and then the database, a page to a line. It answers with the result and the pages that changed.
 Before any SQL runs, the kernel is told to let it open no file, so a gap in the authoriser would still lead nowhere.
@@ -29,8 +29,8 @@ _ASKS_SIZE = ("page_size", None)
 _REFUSED = f"This database reaches no file and loads no extension. Its pragmas are: {', '.join(_PRAGMAS)}"
 
 
-class Refused(Exception):
-    pass
+class QueryRefused(Exception):
+    """A query failed, or is not allowed. The message is for the model."""
 
 
 def _authorise(action: int, first: str | None, second: str | None, *_: str | None) -> int:
@@ -40,7 +40,7 @@ def _authorise(action: int, first: str | None, second: str | None, *_: str | Non
         or (action == apsw.SQLITE_FUNCTION and (second or "").lower().startswith(("load_extension", "sqlite3mc_")))
         or (action == apsw.SQLITE_PRAGMA and (first or "").lower() not in _PRAGMAS and (first, second) != _ASKS_SIZE)
     ):
-        raise Refused(_REFUSED)
+        raise QueryRefused(_REFUSED)
     return apsw.SQLITE_OK
 
 
@@ -59,7 +59,9 @@ def _connect(image: bytes) -> apsw.Connection:
 
 
 def _statements(query: str) -> Iterator[str]:
-    start = end = 0
+    """Split a query into its statements."""
+    start = 0
+    end = 0
     while end := query.find(";", end) + 1:
         if apsw.complete(query[start:end]):
             yield query[start:end]
@@ -73,7 +75,10 @@ def _line(values: object) -> str:
 
 
 def _run(db: apsw.Connection, query: str, room: int) -> str:
-    """A statement that gives rows gives a line of column names, and then a line for each row."""
+    """Run a query, and return its result as text of about `room` bytes at most.
+
+    A statement that gives rows gives a line of column names, and then a line for each row.
+    """
     lines: list[str] = []
     changed = 0
     cut = False
@@ -82,11 +87,17 @@ def _run(db: apsw.Connection, query: str, room: int) -> str:
         try:
             cursor = db.execute(statement)
             for at, row in enumerate(cursor):
-                names = [] if at or cut else [_line([name for name, _ in cursor.get_description()])]
-                for line in () if cut else (*names, _line(row)):
+                wanted = []
+                if not cut:
+                    if at == 0:
+                        wanted.append(_line([name for name, _ in cursor.get_description()]))
+                    wanted.append(_line(row))
+                for line in wanted:
                     data = line.encode()
-                    if cut := len(data) > room:
-                        lines += [] if at else [data[:room].decode(errors="ignore")]
+                    if len(data) > room:
+                        cut = True
+                        if at == 0:
+                            lines.append(data[:room].decode(errors="ignore"))
                         break
                     lines.append(line)
                     room -= len(data) + 1
@@ -95,16 +106,19 @@ def _run(db: apsw.Connection, query: str, room: int) -> str:
                     cursor.close(force=True)
                     break
         except apsw.FullError:
-            raise Refused(f"The database would pass its limit of {MAX_BYTES // 2**20} MiB") from None
+            raise QueryRefused(f"The database would pass its limit of {MAX_BYTES // 2**20} MiB") from None
         except apsw.NoMemError:
             raise MemoryError from None
-        except (apsw.Error, Refused, UnicodeError) as error:
-            raise Refused(f"Statement {number} failed: {str(error)[:500]}") from None
-        changed += db.changes() if db.total_changes() != total else 0
+        except (apsw.Error, QueryRefused, UnicodeError) as error:
+            raise QueryRefused(f"Statement {number} failed: {str(error)[:500]}") from None
+        if db.total_changes() != total:
+            changed += db.changes()
     if db.in_transaction:
-        raise Refused("A transaction cannot stay open between calls. End it with COMMIT in the same call")
-    lines += ["[Cut here. Select less, or use LIMIT and OFFSET.]"] if cut else []
-    lines += [f"Rows changed: {changed}."] if changed else []
+        raise QueryRefused("A transaction cannot stay open between calls. End it with COMMIT in the same call")
+    if cut:
+        lines.append("[Cut here. Select less, or use LIMIT and OFFSET.]")
+    if changed:
+        lines.append(f"Rows changed: {changed}.")
     if db.execute("SELECT count(*) FROM temp.sqlite_schema").get:
         lines.append("[What is TEMP ends with this call.]")
     return "\n".join(lines) or "Done. No rows."
@@ -112,7 +126,8 @@ def _run(db: apsw.Connection, query: str, room: int) -> str:
 
 def _changed_pages(before: bytes, after: bytes) -> Iterator[tuple[int, str | None]]:
     for number, at in enumerate(range(0, max(len(before), len(after)), PAGE_BYTES)):
-        if (page := after[at : at + PAGE_BYTES]) != before[at : at + PAGE_BYTES]:
+        page = after[at : at + PAGE_BYTES]
+        if page != before[at : at + PAGE_BYTES]:
             yield number, binascii.b2a_base64(zlib.compress(page), newline=False).decode() if page else None
 
 
@@ -121,14 +136,15 @@ def main() -> None:
     # The limit on processor time ends a worker whose parent was killed.
     limits = {resource.RLIMIT_AS: MAX_MEMORY, resource.RLIMIT_CPU: math.ceil(request["seconds"]) + 1}
     for kind, most in (limits | {resource.RLIMIT_NOFILE: 0, resource.RLIMIT_CORE: 0}).items():
-        if (allowed := resource.getrlimit(kind)[1]) == resource.RLIM_INFINITY or allowed > most:
+        allowed = resource.getrlimit(kind)[1]
+        if allowed == resource.RLIM_INFINITY or allowed > most:
             resource.setrlimit(kind, (most, most))
     before = b"".join(zlib.decompress(binascii.a2b_base64(line)) for line in sys.stdin.buffer)
     try:
         db = _connect(before)
         text = _run(db, request["query"], request["room"])
         answer = {"text": text, "failed": False, "pages": [*_changed_pages(before, db.serialize("main") or b"")]}
-    except (Refused, MemoryError, ValueError) as error:
+    except (QueryRefused, MemoryError, ValueError) as error:
         cause = f"It needs over {MAX_MEMORY // 2**20} MiB of memory" if isinstance(error, MemoryError) else error
         answer = {"text": f"{cause}. Nothing was changed.", "failed": True, "pages": []}
     sys.stdout.write(json.dumps(answer))
