@@ -165,7 +165,8 @@ class Converter:
             raw.run("checkout-index", "-z", "--stdin", data=join(written))
             git = self._plain.on(files, scratch / "index")
             git.run("read-tree", onto or "--empty")
-            git.run("update-index", "--force-remove", "-z", "--stdin", data=join(self.store.differing(old, new, "D")))
+            if deleted := self.store.differing(old, new, "D"):
+                git.run("update-index", "--force-remove", "-z", "--stdin", data=join(deleted))
             git.run("update-index", "--add", "--replace", "-z", "--stdin", data=join(written))
             if filtered := self._filters_for_delivery(base, new, written):
                 git.run("update-index", "-z", "--index-info", data=join(self._cleaned(base, new, files, filtered)))

@@ -40,7 +40,10 @@ class Publisher:
 
     @property
     def user(self) -> Git:
-        """git in the user's checkout, once that is known to be the session's repository."""
+        """Git in the user's checkout, once that is known to be the session's repository.
+
+        Each use checks that anew, at the cost of two processes, so an operation asks once and passes the result on.
+        """
         if self.remote_autocrlf is not None:
             return Git.users(self.store.placeholder_checkout()).configured(
                 {"core.autocrlf": self.remote_autocrlf, **WITHOUT_LFS}
@@ -58,7 +61,7 @@ class Publisher:
         if self.base.kind == "folder" or (previous is None and snapshot.tree == self.base.snapshot.tree):
             return None
         user = self.user
-        start, tree = normalised or self.normalised(snapshot)
+        start, tree = normalised or self._normalised(user, snapshot)
         name, tip = self._free_branch(user, previous, tree)
         # A tip beyond `previous` is one that was published just before a crash.
         if tip and (previous is None or self.store.git.is_ancestor(previous.commit, tip)):
@@ -72,7 +75,7 @@ class Publisher:
         assert commit
         self.store.git.run("update-ref", self.store.ref(self.session, f"published/{commit}"), commit)
         if commit != tip:
-            self.deliver(commit)
+            self._deliver(user, commit)
             update = ("update-ref", "-m", "tackroom: publish", f"refs/heads/{name}", commit, tip or "")
             done = user.configured(DURABLE).attempt(*update)
             if done.returncode:
@@ -84,9 +87,12 @@ class Publisher:
 
     def normalised(self, snapshot: Snapshot) -> tuple[str | None, str]:
         """The commit that the agent's part goes on top of, and the tree that `git add` would make of the snapshot."""
+        return self._normalised(self.user, snapshot)
+
+    def _normalised(self, user: Git, snapshot: Snapshot) -> tuple[str | None, str]:
         base = self.base.snapshot
         start = self.base.commit
-        with converter(self.store, self.user, Preferences.of_repository(self.user)) as convert:
+        with converter(self.store, user, Preferences.of_repository(user)) as convert:
             if self.base.kind == "dirty":
                 tree = convert.add(self.base, start, f"{base.commit}^", base.commit)
                 start = self._commit(tree, start, "Uncommitted work from before the session", base)
@@ -140,15 +146,17 @@ class Publisher:
         commit = git.text("commit-tree", *parents, tree, data=message.encode())
         git.run("update-ref", own, commit)
         user_has_earlier = earlier is not None and user.commit(RECORDS + self.session) == earlier
-        self.deliver(commit, earlier if user_has_earlier else None)
+        self._deliver(user, commit, earlier if user_has_earlier else None)
         user.configured(DURABLE).run("update-ref", RECORDS + self.session, commit)
         return commit
 
-    def deliver(self, commit: str, known: str | None = None) -> None:
+    def deliver(self, commit: str) -> None:
         """Copy a commit into the user's repository, with its history if that has been pruned there."""
+        self._deliver(self.user, commit)
+
+    def _deliver(self, user: Git, commit: str, known: str | None = None) -> None:
         if self.remote_autocrlf is not None:
             return
-        user = self.user
         base = self.base.commit
         has_base = (
             bool(base) and user.maybe("rev-list", "--quiet", "--objects", str(base), "--not", "--all") is not None
@@ -175,7 +183,7 @@ class Publisher:
         if branch:
             self._fetch_branch(user, branch)
         if record and user.commit(RECORDS + self.session) != record:
-            self.deliver(record)
+            self._deliver(user, record)
             user.run("update-ref", RECORDS + self.session, record)
 
     def _fetch_branch(self, user: Git, branch: Branch) -> None:
@@ -184,7 +192,7 @@ class Publisher:
         if tip == branch.commit:
             return
         if not tip or (self.is_ours(tip) and branch.name not in worktrees_by_branch(user)):
-            self.deliver(branch.commit)
+            self._deliver(user, branch.commit)
             user.run("update-ref", "-m", "tackroom: fetch", ref, branch.commit, tip or "")
 
     def is_ours(self, commit: str) -> bool:
