@@ -138,11 +138,13 @@ async def test_a_link_left_on_the_way_to_a_mount_point_is_not_followed(workspace
 
 DRIVER = """
 import asyncio, pathlib, sys
-from tackroom.runtime import backends, project, workspace_lifecycle
+from tackroom.runtime import backends
+from tackroom.runtime.git import project
+from tackroom.runtime.workspace import lifecycle
 async def main(home, folder, command):
     found = project.find_project(pathlib.Path(folder))
     backend = backends.backend_named("bwrap")
-    made, _ = await workspace_lifecycle.create_workspace(pathlib.Path(home), "s1", found, backend, dirty=False)
+    made, _ = await lifecycle.create_workspace(pathlib.Path(home), "s1", found, backend, dirty=False)
     await made.sandbox.run(command, timeout=600, keep=100)
 asyncio.run(main(*sys.argv[1:]))
 """

@@ -23,13 +23,14 @@ MIB = 1 << 20
 DRIVER = """
 import asyncio, json, pathlib, sys
 from tackroom.core import backend, grants
-from tackroom.runtime import backends, sandbox
+from tackroom.runtime import backends
+from tackroom.runtime.sandbox.handle import RunningSandbox
 
 async def main(folder, kind, lifted, *commands):
     (folder / "files").mkdir()
     granted = grants.Grants(resources=grants.Resources(lifted=tuple(lifted.split())))
     spec = backend.SandboxSpec(folder / "files", folder / "files", folder / "state", grants=granted)
-    box = sandbox.Sandbox(backends.backend_named(kind), spec)
+    box = RunningSandbox(backends.backend_named(kind), spec)
     results = [await box.run(command.replace("OUTSIDE", str(folder)), timeout=120, keep=1000) for command in commands]
     await box.close()
     print(json.dumps([[result.exit_code, result.limit] for result in results]))

@@ -69,10 +69,10 @@ async def test_the_cpu_limit_throttles_and_the_groups_go_with_the_sandbox(limite
         *(("memory", "256 MiB"), ("processes", "50"), ("cpus", "0.5"), ("seccomp", "on"), ("user namespaces", "off")),
         *(("disk", "1 GiB"), ("output", "16 MiB of each command")),
     ]
-    quota = places["cpus"].folder / ("cpu.max" if places["cpus"].version == 2 else "cpu.cfs_quota_us")
+    quota = places["cpus"].directory / ("cpu.max" if places["cpus"].version == 2 else "cpu.cfs_quota_us")
     assert quota.read_text().split()[0] == "50000"
     await workspace.close()
-    await until(lambda: not places["cpus"].folder.exists() and not places["memory"].folder.exists())
+    await until(lambda: not places["cpus"].directory.exists() and not places["memory"].directory.exists())
 
 
 def groups_of(command):
@@ -88,10 +88,11 @@ def groups_of(command):
 DRIVER = """
 import asyncio, pathlib, sys
 from tackroom.core import backend, grants
-from tackroom.runtime import bwrap, sandbox
+from tackroom.runtime.backends.bubblewrap.backend import Bubblewrap
+from tackroom.runtime.sandbox.handle import RunningSandbox
 folder, limits = pathlib.Path(sys.argv[1]), grants.Grants(resources=grants.Resources(processes=20))
 spec = backend.SandboxSpec(folder, folder, folder / "state", grants=limits)
-asyncio.run(sandbox.Sandbox(bwrap.Bubblewrap(), spec).run(sys.argv[2], timeout=600, keep=9))
+asyncio.run(RunningSandbox(Bubblewrap(), spec).run(sys.argv[2], timeout=600, keep=9))
 """
 
 
@@ -99,7 +100,7 @@ async def test_a_group_that_a_killed_tackroom_left_is_removed_by_the_next(limite
     workspace, sleep = await limited(processes=20), unique_sleep()
     driver = await asyncio.create_subprocess_exec(sys.executable, "-c", DRIVER, write_files(tmp_path / "a", {}), sleep)
     await until(lambda: running(sleep))
-    left = groups_of(sleep)["processes"].folder
+    left = groups_of(sleep)["processes"].directory
     driver.kill()
     await driver.wait()
     await until(lambda: not left.exists() or not cgroups._text(left / "cgroup.procs"))

@@ -7,8 +7,9 @@ from tackroom.core.errors import SandboxError
 from tackroom.testing.conformance.base import attempt, fill, output
 from tests.support.repos import contents
 
-_COURIERS = (
-    "for pid in $(cd /proc; echo [0-9]*); do grep -sqa 'inside[.]' /proc/$pid/cmdline && kill -9 $pid && echo; done"
+# Only the file sync agent has the volume's path as an argument.
+_KILL_SYNC_AGENT = (
+    "for pid in $(cd /proc; echo [0-9]*); do grep -sqzx '/sandbo[x]' /proc/$pid/cmdline && kill -9 $pid && echo; done"
 )
 
 
@@ -23,7 +24,7 @@ async def test_only_what_changed_is_copied_back_even_after_the_sync_agent_is_kil
     sandbox = await rig.sandbox(spec)
     await output(sandbox, "echo new >7.txt")
     await sandbox.pull()
-    assert (await attempt(sandbox, f"rm 8.txt; echo new >9.txt; {_COURIERS}")).output.head == "\n"
+    assert (await attempt(sandbox, f"rm 8.txt; echo new >9.txt; {_KILL_SYNC_AGENT}")).output.head == "\n"
     await sandbox.pull()
     after = identities(spec.files)
     assert {name for name in before if before[name] != after.get(name)} == {"7.txt", "8.txt", "9.txt"}

@@ -79,7 +79,7 @@ async def test_in_a_pod_its_service_account_is_used(rig, tmp_path, monkeypatch):
         monkeypatch.setattr(module, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
     os.environ |= {"KUBERNETES_SERVICE_HOST": "cluster.example.com", "KUBERNETES_SERVICE_PORT": "443"}
-    assert await cluster.sign_in(configuration := Configuration()) == "workers"
+    assert await cluster.load_credentials(configuration := Configuration()) == "workers"
     assert configuration.host == "https://cluster.example.com:443"
     assert (await configuration.auth_settings())["BearerToken"]["value"] == "Bearer made-up"
 

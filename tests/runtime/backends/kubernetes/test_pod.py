@@ -21,9 +21,9 @@ from tests.support.cluster import IMAGE_WITHOUT_PYTHON
 
 _DRIVER = """\
 import asyncio, pickle, sys
-from tackroom.runtime.sandbox.handle import Sandbox
+from tackroom.runtime.sandbox.handle import RunningSandbox
 async def main():
-    sandbox = Sandbox(*pickle.load(sys.stdin.buffer))
+    sandbox = RunningSandbox(*pickle.load(sys.stdin.buffer))
     await sandbox.start_job("trap '' TERM; sleep 300")
     print(flush=True)
     await asyncio.sleep(300)
