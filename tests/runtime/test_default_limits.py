@@ -23,13 +23,14 @@ MIB = 1 << 20
 DRIVER = """
 import asyncio, json, pathlib, sys
 from tackroom.core import backend, grants
-from tackroom.runtime import backends, sandbox
+from tackroom.runtime import backends
+from tackroom.runtime.sandbox.handle import RunningSandbox
 
 async def main(folder, kind, lifted, *commands):
     (folder / "files").mkdir()
     granted = grants.Grants(resources=grants.Resources(lifted=tuple(lifted.split())))
     spec = backend.SandboxSpec(folder / "files", folder / "files", folder / "state", grants=granted)
-    box = sandbox.Sandbox(backends.backend_named(kind), spec)
+    box = RunningSandbox(backends.backend_named(kind), spec)
     results = [await box.run(command.replace("OUTSIDE", str(folder)), timeout=120, keep=1000) for command in commands]
     await box.close()
     print(json.dumps([[result.exit_code, result.limit] for result in results]))
@@ -51,10 +52,10 @@ def drive(prefix, folder, *commands, backend="bwrap", lifted=""):
 @pytest.fixture
 def small_machine():
     """The start of a command that has 400 MiB and 120 processes."""
-    by_default = ResourceLimiter(Resources(), own_users=False)
+    by_default = ResourceLimiter(Resources(), user_namespace=False)
     by_default.release()
     require([each.by for each in by_default.enforced] == ["cgroup v1"] * 2, "control groups of v1 that it may divide")
-    limits = ResourceLimiter(Resources(memory=400 * MIB, processes=120), own_users=False)
+    limits = ResourceLimiter(Resources(memory=400 * MIB, processes=120), user_namespace=False)
     yield limits.outer
     limits.release()
 

@@ -86,7 +86,7 @@ class Sandbox:
     @property
     def refused(self) -> list[str]:
         """Each network request so far that failed, or was refused, with the rule that would allow it."""
-        return list(map(self._sandbox.redact, self._sandbox.gate.troubles))
+        return list(map(self._sandbox.redact, self._sandbox.gate.diagnostics))
 
     async def __aenter__(self) -> Self:
         opening = standalone_sandbox(tackroom_home(), self._config, self._project, lambda _: None, dirty=self._dirty)

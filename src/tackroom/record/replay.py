@@ -27,7 +27,7 @@ from tackroom.journal.state.session import State
 from tackroom.policy.net import NetPolicy
 from tackroom.record.record import Record
 from tackroom.record.transcript import approver_in
-from tackroom.runtime.git.command import Git, shown, split
+from tackroom.runtime.git.command import Git, display_text, split
 from tackroom.steps.authorise import decide_call
 from tackroom.steps.calls import validated
 from tackroom.steps.driver import note_text
@@ -86,7 +86,7 @@ class SnapshotFiles:
         for entry in split(self.git.run("ls-tree", "-z", tree)):
             kind, name = entry.split(b"\t", 1)
             suffix = "/" if b" tree " in kind else ""
-            names.append(shown(name) + suffix)
+            names.append(display_text(name) + suffix)
         return tuple(sorted(names))
 
     async def _refuse(self, *arguments: object, **named: object) -> NoReturn:

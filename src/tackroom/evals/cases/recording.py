@@ -145,7 +145,7 @@ def _stand_ins(recorder: _Recorder, ran: list[tuple[State, PastCall]]) -> dict[s
 
 
 def _files(store: Store, base: Base, hidden: Patterns) -> dict[str, str] | None:
-    snapshots = SnapshotStore.holding(store.home, base)
+    snapshots = SnapshotStore.existing(store.home, base)
     if len(snapshots.paths(base.snapshot)) > MAX_FILES:
         return None
     with tempfile.TemporaryDirectory() as name, suppress(UnicodeDecodeError):

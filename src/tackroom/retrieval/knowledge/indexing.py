@@ -24,7 +24,7 @@ from tackroom.retrieval.knowledge.sources import (
 )
 from tackroom.retrieval.knowledge.storage import PLACE_BITS, Collection, Tables, find_collection, find_or_name, writing
 from tackroom.retrieval.words import indexable
-from tackroom.runtime.git.command import shown
+from tackroom.runtime.git.command import display_text
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 
@@ -228,6 +228,6 @@ def _places(collection: Collection, known: Sequence[str], new: Sequence[Path]) -
         if not os.access(place, os.R_OK | os.X_OK * os.path.isdir(place)):
             problem = "cannot be read" if os.path.exists(place) else "does not exist"
             raise UsageError(f"{place} {problem}. Name a directory of text, Markdown or code.")
-        if shown(bytes(place)) != str(place):
-            raise UsageError(f"The path {shown(bytes(place))} is not UTF-8. Rename the directory.")
+        if display_text(bytes(place)) != str(place):
+            raise UsageError(f"The path {display_text(bytes(place))} is not UTF-8. Rename the directory.")
     return places

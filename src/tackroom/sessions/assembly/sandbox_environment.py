@@ -94,7 +94,7 @@ class SandboxEnvironment:
             dirty=dirty,
             grants=self._grants,
             egress=egress,
-            away=self.project_is_remote,
+            project_is_remote=self.project_is_remote,
         )
         if not quiet:
             for note in notes:
@@ -118,7 +118,7 @@ class SandboxEnvironment:
                 backend=backend,
                 grants=self._grants,
                 egress=egress,
-                away=self.project_is_remote,
+                project_is_remote=self.project_is_remote,
             )
             await self._start(self.workspace)
 
@@ -126,7 +126,7 @@ class SandboxEnvironment:
         if self.workspace:
             await self.workspace.close()
             if not keep_files:
-                await self.workspace.put_away()
+                await self.workspace.shrink()
 
     async def discard(self, session: str) -> None:
         if self.workspace:
