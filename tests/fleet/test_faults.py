@@ -126,12 +126,12 @@ def test_a_frozen_worker_that_was_replaced_writes_nothing_when_it_thaws(fleet, t
 
 
 def test_sigterm_lets_the_call_end_and_hands_the_session_on(fleet, tmp_path):
-    leaving = fleet.worker("--pool", "leaving")
+    shutdown = fleet.worker("--pool", "leaving")
     with caught(fleet, tmp_path / "project", "leaving", "request") as case:
-        leaving.terminate()
+        shutdown.terminate()
         other = fleet.worker("--pool", "leaving")
         case.release.set()
-        assert leaving.wait(60) == 0
+        assert shutdown.wait(60) == 0
         case.keeps_its_promises(["/first", "/held", "/last"], ["before", "during", "after"])
     assert (other.folder / "tackroom/journal/snapshots").exists()
 

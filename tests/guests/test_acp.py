@@ -89,7 +89,7 @@ async def test_a_person_who_is_present_answers_a_guest_that_is_kept_alive(tmp_pa
     plan = planned(["ask", FIX], ["ask", "touch no"], ["say", "Early"], ["say", "{told}"])
     agent, store = hosting(tmp_path, server, plan, permissions={"ask": ["shell"]}), Store(home)
 
-    async def attend(state):
+    async def prompt_user(state):
         ((call, asked),) = state.waiting(state.now)
         reply = UserResponse("denied", "Not that one") if "touch" in call.arguments else UserResponse("approved")
         await LocalSessionService(store).answer(asked.id, reply)
@@ -98,7 +98,7 @@ async def test_a_person_who_is_present_answers_a_guest_that_is_kept_alive(tmp_pa
     result = (
         await LocalSessionService(store)
         .for_agent(agent._binding.spec)
-        .start(StartRequest(user_message("Go")), RunCallbacks(attend=attend))
+        .start(StartRequest(user_message("Go")), RunCallbacks(prompt_user=prompt_user))
     )
     assert result.changed_files == ["calc.py"] and "Their reason: Not that one" in result.answer
     assert len(events(home, result.session, e.GuestStarted)) == 1

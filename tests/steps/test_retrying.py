@@ -87,7 +87,7 @@ async def test_a_process_that_is_leaving_ends_a_wait_and_another_goes_on(home):
         if isinstance(entry.event, e.RequestFailed):
             asyncio.get_running_loop().call_later(0.05, failures.append, entry)
 
-    watch = RunCallbacks(on_entry, cancel_with_task=False, leaving=lambda: bool(failures))
+    watch = RunCallbacks(on_entry, cancel_with_task=False, is_shutting_down=lambda: bool(failures))
     running = asyncio.ensure_future(agent._binding.service.start(StartRequest(user_message("Go")), watch))
     await asyncio.wait([running])
     left = await agent.aget("last")

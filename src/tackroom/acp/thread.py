@@ -43,7 +43,7 @@ class Thread:
             self._on_entry,
             on_text=view.on_text,
             on_note=view.note,
-            attend=self._prompt_user,
+            prompt_user=self._prompt_user,
             on_child=view.on_child,
             on_thought=view.on_thought,
         )

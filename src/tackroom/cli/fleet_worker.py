@@ -43,9 +43,9 @@ def work_for_fleet(
 
     async def run_session(session: str, is_last_try: bool) -> None:
         if row := await plane.db.sessions.get(session):
-            await run_on_worker(plane, row, worker.leaving.is_set)
+            await run_on_worker(plane, row, worker.shutdown.is_set)
         else:
-            await run_submitted(store, session, programs, worker.leaving.is_set, is_last_try)
+            await run_submitted(store, session, programs, worker.shutdown.is_set, is_last_try)
 
     def announce() -> None:
         Printer(stderr=as_json).line(f"Working for {', '.join(pools)}, {concurrency} sessions at once.")
@@ -56,7 +56,7 @@ def work_for_fleet(
         loop = asyncio.get_running_loop()
         loop.set_default_executor(ThreadPoolExecutor(concurrency * len(pools) + 4))
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, worker.leaving.set)
+            loop.add_signal_handler(number, worker.shutdown.set)
         await worker.run(await connect(), drain, heartbeat, announce)
 
     worker = Worker(store, run_session, pools, concurrency)

@@ -70,7 +70,7 @@ class SessionFollower:
         """Follow until the session stops on something that the user cannot answer, or leaves for later."""
         while True:
             result = await self.until_stopped()
-            prompt_user = self._callbacks.attend
+            prompt_user = self._callbacks.prompt_user
             items = [item for item in result.pending if item.kind != "timer"]
             if result.status != "waiting" or not prompt_user or not items or not await may_answer(items[0]):
                 return result

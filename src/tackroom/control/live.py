@@ -58,7 +58,7 @@ class ActiveRun:
     project: str
     task: asyncio.Task[None]
     # Whether to stop between two steps.
-    leaving: Callable[[], bool]
+    is_shutting_down: Callable[[], bool]
     since: float = field(default_factory=time.monotonic)
     # Set just before it is admitted.
     config: AgentConfig | None = None

@@ -87,7 +87,7 @@ ContextTopic = Literal[
 Topic = CallTopic | NoteTopic | CheckTopic | ContextTopic | Literal["to_judge"]
 
 # Where a sandbox finds the whole results of earlier calls.
-RESULTS_FOLDER = "/tmp/tackroom-results"
+RESULTS_DIRECTORY = "/tmp/tackroom-results"
 
 
 @frozen

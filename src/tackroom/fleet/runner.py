@@ -17,14 +17,14 @@ from tackroom.sessions.worker import run_job
 
 
 async def run_submitted(
-    store: Store, session: str, programs: Sequence[AgentSpec], leaving: Callable[[], bool], is_last_try: bool
+    store: Store, session: str, programs: Sequence[AgentSpec], is_shutting_down: Callable[[], bool], is_last_try: bool
 ) -> None:
     """Carry out the session's job, and then go on with it if it is due. It raises only where trying again can help.
 
     `programs` are the Python agents that this worker has.
     """
     queue = JobQueue(store.database)
-    callbacks = RunCallbacks(cancel_with_task=False, leaving=leaving)
+    callbacks = RunCallbacks(cancel_with_task=False, is_shutting_down=is_shutting_down)
     job = (await queue.get(session)).job
     if job and (error := await _attempt(store, job, callbacks)):
         await queue.refuse(job, error)

@@ -172,4 +172,4 @@ async def _follow(
 
 async def _attended(callbacks: RunCallbacks, state: State) -> bool:
     """Whether a person who is present has answered what the session waits for."""
-    return bool(callbacks.attend and state.waiting(state.now) and await callbacks.attend(state))
+    return bool(callbacks.prompt_user and state.waiting(state.now) and await callbacks.prompt_user(state))

@@ -58,7 +58,7 @@ _LOOK_AGAIN_SECONDS = 5.0
 
 
 class Worker:
-    """A Temporal worker for each pool. `run_session` must stop between two steps once `leaving` is set."""
+    """A Temporal worker for each pool. `run_session` must stop between two steps once `shutdown` is set."""
 
     def __init__(self, store: Store, run_session: RunSession, pools: Sequence[str], concurrency: int) -> None:
         self._store = store
@@ -68,13 +68,13 @@ class Worker:
         assert isinstance(store.locks, Epochs)
         self._epochs = store.locks
         self._runs: dict[str, asyncio.Task[None]] = {}
-        self.leaving = asyncio.Event()
+        self.shutdown = asyncio.Event()
         self.metrics = WorkerMetrics(lambda: len(self._runs))
 
     async def run(
         self, client: Client, drain_seconds: float, heartbeat_seconds: float, on_ready: Callable[[], None]
     ) -> None:
-        """Work until `leaving` is set and its sessions are handed on."""
+        """Work until `shutdown` is set and its sessions are handed on."""
         async with AsyncExitStack() as stack:
             relaying = asyncio.create_task(relay(self._store, client, heartbeat_seconds))
             stack.callback(relaying.cancel)
@@ -83,9 +83,9 @@ class Worker:
             workers = [self._worker_for(client, pool, drain_seconds) for pool in self._pools]
             running = [asyncio.create_task(worker.run()) for worker in workers]
             on_ready()
-            leaving = asyncio.create_task(self.leaving.wait())
-            ended, _ = await asyncio.wait([relaying, leaving, *running], return_when=asyncio.FIRST_COMPLETED)
-            self.leaving.set()
+            shutdown = asyncio.create_task(self.shutdown.wait())
+            ended, _ = await asyncio.wait([relaying, shutdown, *running], return_when=asyncio.FIRST_COMPLETED)
+            self.shutdown.set()
             await asyncio.gather(self._drain(drain_seconds), *(worker.shutdown() for worker in workers))
             for task in ended:
                 task.result()

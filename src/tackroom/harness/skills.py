@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from tackroom.core.config.agent import SKILLS_FOLDER
+from tackroom.core.config.agent import SKILLS_DIRECTORY
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.model import head_of
@@ -102,7 +102,7 @@ class Skills(Capability):
             try:
                 entries = await sandbox.list(top)
             except SandboxRefusal as refusal:
-                if top != SKILLS_FOLDER or refusal.code not in ("ENOENT", "ENOTDIR"):
+                if top != SKILLS_DIRECTORY or refusal.code not in ("ENOENT", "ENOTDIR"):
                     self._on_note(f"No skills come from {top}: {refusal}. Name a directory that is committed.")
                 continue
             if _main_file(entries):

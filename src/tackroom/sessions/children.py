@@ -64,8 +64,8 @@ class Subagents(StoredChildren):
         self, child: str, call: str, handoff: Handoff, spec: AgentSpec, link: ParentLink
     ) -> None:
         on_child = self._callbacks.on_child
-        attend = self._prompt_user if self._callbacks.attend else None
-        callbacks = RunCallbacks(on_child, on_child=on_child, attend=attend, cancel_with_task=False)
+        prompt_user = self._prompt_user if self._callbacks.prompt_user else None
+        callbacks = RunCallbacks(on_child, on_child=on_child, prompt_user=prompt_user, cancel_with_task=False)
         if not await self._store.index.sessions_named(child):
             message = self._first_message(handoff, spec)
             new = NewSession(spec=spec, message=message, id=child, source=link, context=self._context)
@@ -122,9 +122,9 @@ class Subagents(StoredChildren):
         return self._context.wrap_child(own)
 
     async def _prompt_user(self, state: State) -> bool:
-        assert self._callbacks.attend
+        assert self._callbacks.prompt_user
         async with self._asking:
-            return await self._callbacks.attend(state)
+            return await self._callbacks.prompt_user(state)
 
 
 class AttemptChildren(Subagents):

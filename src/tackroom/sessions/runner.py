@@ -234,7 +234,7 @@ def _has_work(request: Resumption, state: State, result: Result[Any], callbacks:
     if request.message or contract != state.config.contract:
         return True
     if result.status == "waiting":
-        return can_move(state, result.pending) or callbacks.attend is not None or request.overrides != NO_OVERRIDES
+        return can_move(state, result.pending) or callbacks.prompt_user is not None or request.overrides != NO_OVERRIDES
     return result.status != "finished"
 
 

@@ -157,7 +157,7 @@ async def standing_approver(journal: Journal, decision: Decision, definition: st
         return None
     state = journal.state
     standing = {key: f"{answered.by} ({answered.id})" for key, answered in state.approvals.standing.items()}
-    for approval in await journal.store.index.standing(state.kept_under):
+    for approval in await journal.store.index.standing(state.project_key):
         if approval.agent == state.config.name:
             standing[approval.scope, approval.definition] = f"{approval.approver} ({approval.request})"
     approvers = [standing.get((scope, definition)) for scope in decision.scopes]

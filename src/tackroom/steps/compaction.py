@@ -5,7 +5,7 @@ The harness picks each move. Each is one event, so a crash loses nothing.
 
 from functools import partial
 
-from tackroom.core.harness import RESULTS_FOLDER, Clear, Summarise
+from tackroom.core.harness import RESULTS_DIRECTORY, Clear, Summarise
 from tackroom.core.messages import AssistantMessage, UserMessage
 from tackroom.core.model import BYTES_PER_TOKEN, Prompt, Reply, messages_bytes, prompt_bytes
 from tackroom.journal.events import Cleared, Event, Halted, RequestFailed, Summarised
@@ -146,5 +146,5 @@ def _summarised(run: Run, move: Summarise, reply: Reply, cost: float | None) -> 
     if paths:
         parts.append(word("summary_files", paths=named))
     if state.call_history.past:
-        parts.append(word("all_in_files" if results_are_files(run) else "all_in_tool", folder=RESULTS_FOLDER))
+        parts.append(word("all_in_files" if results_are_files(run) else "all_in_tool", folder=RESULTS_DIRECTORY))
     return [Summarised(move.through, "\n\n".join(filter(None, parts)), reply.usage, cost)]

@@ -7,7 +7,7 @@ after any restart. Any other agent is offered a tool, once there is a need for i
 import re
 from contextlib import suppress
 
-from tackroom.core.harness import RESULTS_FOLDER
+from tackroom.core.harness import RESULTS_DIRECTORY
 from tackroom.core.model import head_of, tail_of, text_bytes
 from tackroom.core.sandbox import SandboxRefusal
 from tackroom.core.tool import ToolResult
@@ -69,7 +69,7 @@ def results_are_files(run: Run) -> bool:
 
 def result_location(run: Run, call: str) -> str:
     return run.harness.word(
-        "in_file" if results_are_files(run) else "in_tool", path=f"{RESULTS_FOLDER}/{call}.txt", call=call
+        "in_file" if results_are_files(run) else "in_tool", path=f"{RESULTS_DIRECTORY}/{call}.txt", call=call
     )
 
 
@@ -87,17 +87,17 @@ async def offer_reader(run: Run) -> None:
 
 
 async def write_results(run: Run, call: Call) -> None:
-    if RESULTS_FOLDER not in call.arguments or not run.workspace or not results_are_files(run):
+    if RESULTS_DIRECTORY not in call.arguments or not run.workspace or not results_are_files(run):
         return
     state = run.state
     sandbox = run.workspace.sandbox
     there = set[str]()
-    named = re.findall(rf"{RESULTS_FOLDER}(?:/(\w+)\.txt)?", call.arguments)
+    named = re.findall(rf"{RESULTS_DIRECTORY}(?:/(\w+)\.txt)?", call.arguments)
     with suppress(SandboxRefusal):
-        there = {*await sandbox.list(RESULTS_FOLDER)} - {f"{_INDEX}.txt"}
+        there = {*await sandbox.list(RESULTS_DIRECTORY)} - {f"{_INDEX}.txt"}
     if not all(named):
         named = [*state.call_history.past, _INDEX]
     for name in named:
         if f"{name}.txt" not in there and (text := result_of(state, name)) is not None:
             with suppress(SandboxRefusal):
-                await sandbox.write(f"{RESULTS_FOLDER}/{name}.txt", text.encode(errors="replace"))
+                await sandbox.write(f"{RESULTS_DIRECTORY}/{name}.txt", text.encode(errors="replace"))

@@ -44,7 +44,7 @@ class ChatApp:
             self._on_entry,
             on_text=view.on_text,
             on_note=view.timeline.note,
-            attend=self._prompt_user,
+            prompt_user=self._prompt_user,
             on_child=view.timeline.on_child,
             on_thought=view.on_thought,
             keeps_files=True,

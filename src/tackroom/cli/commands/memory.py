@@ -109,14 +109,14 @@ def _store() -> "AnyMemoryStore":
 
 
 def _project(repo: Path | None, everywhere: bool) -> str | None:
-    from tackroom.core.config.agent import kept_under
+    from tackroom.core.config.agent import project_key
     from tackroom.runtime.git.project import with_family
     from tackroom.sessions.opening import database_url
 
     if everywhere:
         return None
     project = with_family(o.project_of(repo)) if database_url() else o.project_of(repo)
-    return kept_under(str(project.root), project.identity)
+    return project_key(str(project.root), project.identity)
 
 
 def _in_editor(text: str) -> str:

@@ -102,7 +102,7 @@ class LiveView:
             on_text=timeline.on_text,
             on_thought=timeline.reasoning.add,
             on_note=timeline.note,
-            attend=prompt_user,
+            prompt_user=prompt_user,
             progress=True,
         )
 

@@ -42,10 +42,10 @@ SERVER = Host(ProjectClone.known, project_is_remote=False)
 WORKER = Host(ProjectClone.fresh, project_is_remote=True)
 
 
-async def run_on_worker(plane: ControlPlane, row: SessionRow, leaving: Callable[[], bool]) -> None:
+async def run_on_worker(plane: ControlPlane, row: SessionRow, is_shutting_down: Callable[[], bool]) -> None:
     task = asyncio.current_task()
     assert task
-    plane.runs.by_session[row.id] = ActiveRun(project=row.project, task=task, leaving=leaving)
+    plane.runs.by_session[row.id] = ActiveRun(project=row.project, task=task, is_shutting_down=is_shutting_down)
     try:
         await run_or_hold(plane, row.id, WORKER)
     finally:
@@ -192,5 +192,5 @@ def _callbacks(plane: ControlPlane, row: SessionRow, run: ActiveRun) -> RunCallb
         on_thought=on_thought,
         on_child=on_child,
         cancel_with_task=False,
-        leaving=run.leaving,
+        is_shutting_down=run.is_shutting_down,
     )

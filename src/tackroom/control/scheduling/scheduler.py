@@ -90,7 +90,7 @@ class Scheduler:
 
         task = asyncio.create_task(self._run_session(session))
         task.add_done_callback(on_done)
-        self._runs[session] = ActiveRun(project=project, task=task, leaving=lambda: plane.runs.draining)
+        self._runs[session] = ActiveRun(project=project, task=task, is_shutting_down=lambda: plane.runs.draining)
 
     async def _run_session(self, session: str) -> None:
         try:

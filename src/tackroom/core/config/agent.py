@@ -29,7 +29,7 @@ CAPABILITY_TOOLS = {
     "sql": ("query",),
 }
 BUILT_IN_TOOLS = (*DEFAULT_TOOLS, "ask_user", "fetch", "plan", *CAPABILITY_TOOLS)
-SKILLS_FOLDER = ".agents/skills"
+SKILLS_DIRECTORY = ".agents/skills"
 NO_SANDBOX = "none"
 # What a pushed record holds: everything; its facts, with digests in place of its content; or it is never pushed.
 RecordMode = Literal["full", "digests", "local"]
@@ -148,7 +148,7 @@ class Served:
     trusted: tuple[str, ...] = ()
 
 
-def kept_under(project: str, identity: str, served: Served | None = None) -> str:
+def project_key(project: str, identity: str, served: Served | None = None) -> str:
     """The storage key of a project's memories and standing approvals."""
     if served:
         return f"project:{served.project}"

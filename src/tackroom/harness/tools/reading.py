@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tackroom.core.harness import RESULTS_FOLDER
+from tackroom.core.harness import RESULTS_DIRECTORY
 from tackroom.core.model import head_of
 from tackroom.core.sandbox import SandboxHandle, SandboxRefusal, Skipped, SkipReason
 from tackroom.core.tool import CallContext, Intent, ToolResult
@@ -85,7 +85,7 @@ def _format_entries(path: str, entries: tuple[str, ...], first: int, limit: int)
 
 def _format_lines(path: str, data: bytes, first: int, limit: int, room: int) -> str:
     lines = split_lines(data)
-    if path.startswith(RESULTS_FOLDER):
+    if path.startswith(RESULTS_DIRECTORY):
         # A result may be one long line of JSON, and there is no other copy of it to look at.
         step = LINE_CHARACTERS
         lines = [line[at : at + step] for line in lines for at in range(0, len(line) or 1, step)]

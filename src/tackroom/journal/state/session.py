@@ -4,7 +4,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal
 
 from tackroom.core.children import ChildReport, Totals
-from tackroom.core.config.agent import AgentConfig, Limits, kept_under
+from tackroom.core.config.agent import AgentConfig, Limits, project_key
 from tackroom.core.config.model_settings import ChosenEffort, ModelSettings
 from tackroom.core.messages import UserMessage
 from tackroom.core.model import ModelRequest, Prompt
@@ -113,8 +113,8 @@ class State:
         return self.started.project, self.started.lineage.owner if self.started.lineage else self.config.name
 
     @property
-    def kept_under(self) -> str:
-        return kept_under(self.started.project, self.started.identity, self.config.served)
+    def project_key(self) -> str:
+        return project_key(self.started.project, self.started.identity, self.config.served)
 
     @property
     def origin(self) -> Snapshot | None:

@@ -105,7 +105,7 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
                 set_status("ready")
             if event.standing == "project":
                 asked = next(asked for _, asked in state.waiting(entry.at) if asked.id == event.id)
-                owner = (state.kept_under, state.config.name)
+                owner = (state.project_key, state.config.name)
                 transaction.executemany(
                     "INSERT INTO standing_approvals VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
                     [(*owner, scope, asked.definition, event.id, event.by) for scope in asked.scopes],

@@ -180,13 +180,13 @@ class Assembly(AsyncExitStack):
             workspace=workspace,
             answer_contract=contract,
             on_text=callbacks.on_text,
-            prompt_user=callbacks.attend,
+            prompt_user=callbacks.prompt_user,
             fetch=fetch,
             hooks=self._hooks,
         )
         run.settings = self._models.settings
         run.on_thought = callbacks.on_thought
-        run.is_shutting_down = callbacks.leaving
+        run.is_shutting_down = callbacks.is_shutting_down
         run.wrap = self.context.wrap_tool
         if self.context.shared_budget:
             run.requests_in_flight = self.context.shared_budget.requests_in_flight

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tackroom.core.config.agent import kept_under
+from tackroom.core.config.agent import project_key
 from tackroom.harness.base import Capability
 from tackroom.journal.storage.database import Database
 from tackroom.policy.decide import hidden_from_search
@@ -55,7 +55,7 @@ async def _memory(context: CapabilityContext) -> Capability:
     from tackroom.harness.tools.retrieval import MemoryCapability
     from tackroom.retrieval.memory.storage import AgentMemories
 
-    owner = kept_under(context.project, context.identity, context.config.served)
+    owner = project_key(context.project, context.identity, context.config.served)
     memories = AgentMemories(memory_of(context.home, context.shared), owner, context.config.name)
     # A store that cannot be read is found now, before any spend.
     await memories.newest(1)

@@ -98,12 +98,12 @@ class RunCallbacks:
     on_thought: Callable[[str], None] | None = None
     on_note: Callable[[str], None] = ignore_note
     # Prompts a person who is present with the pending items, and returns whether they answered any.
-    attend: Callable[[State], Coroutine[Any, Any, bool]] | None = None
+    prompt_user: Callable[[State], Coroutine[Any, Any, bool]] | None = None
     # Whether a model's download may draw a progress bar.
     progress: bool = False
     # Whether cancelling the driving task cancels the session. Otherwise it is left interrupted.
     cancel_with_task: bool = True
     # Once this is true, the driver cancels itself between two steps, where that loses nothing.
-    leaving: Callable[[], bool] = lambda: False
+    is_shutting_down: Callable[[], bool] = lambda: False
     # The front end expects the next message at once, and frees the workspace itself.
     keeps_files: bool = False

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tackroom.core.config.agent import kept_under
+from tackroom.core.config.agent import project_key
 from tackroom.core.errors import StoreError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
@@ -102,7 +102,7 @@ async def copy_store(source: Store, target: Store, verifier: Store) -> Copied:
 def _as_shared(project: str) -> str:
     if not (project.startswith("/") and Path(project, ".git").exists()):
         return project
-    return kept_under(project, with_family(Project(Path(project), is_repository=True)).identity)
+    return project_key(project, with_family(Project(Path(project), is_repository=True)).identity)
 
 
 async def _copy_snapshots(source: Store, database: Database, session: str) -> None:
