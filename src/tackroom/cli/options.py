@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from tackroom.cli.render.output import Printer
 from tackroom.cli.server_url import chosen_server
 from tackroom.core.errors import UsageError
+from tackroom.core.util.home import tackroom_home
 from tackroom.core.util.text import decode_text
 from tackroom.core.util.units import parse_usd
 
@@ -79,7 +81,6 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
 
 def open_store(*, recover: bool = True) -> "Store":
     """Open this machine's store. With `recover`, first finish or undo what a killed command has left half done."""
-    from tackroom.core.util.home import tackroom_home
     from tackroom.sessions import opening
     from tackroom.sessions.review.recovery import has_unfinished_reviews, recover_reviews
 
@@ -87,15 +88,12 @@ def open_store(*, recover: bool = True) -> "Store":
     opening.temporal_address()
     store = opening.open_store(tackroom_home(), opening.database_url())
     if recover and has_unfinished_reviews(store):
-        from tackroom.cli.render.output import Printer
-
         wait(recover_reviews(store, Printer(stderr=True).note))
     return store
 
 
 def home_and_database() -> tuple[Path, "Database | None"]:
     """The home directory and any shared database, for memory and knowledge. On one machine they need no journal."""
-    from tackroom.core.util.home import tackroom_home
     from tackroom.sessions.opening import database_url
 
     return tackroom_home(), open_store().shared if database_url() else None

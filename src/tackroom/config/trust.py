@@ -7,6 +7,7 @@ grant's sentence, so a sentence that is reworded has to be trusted again.
 import json
 from pathlib import Path
 
+from tackroom.config.connector_grants import is_about, own_config
 from tackroom.config.model_names import model_path
 from tackroom.core.config.agent import NO_SANDBOX, AgentConfig
 from tackroom.core.connectors import Connector
@@ -127,8 +128,6 @@ def _resource_grants(resources: Resources) -> list[str]:
 
 
 def _connector_grants(connector: Connector, agent: AgentConfig) -> list[str]:
-    from tackroom.config.connector_grants import is_about, own_config
-
     own = _runtime_grants(own_config(connector, agent), None)
     own += [f"run the setup step: {step.run}" for step in connector.grants.setup]
     # Such a call takes effect outside the sandbox, so only the user can waive its approval.

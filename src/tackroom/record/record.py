@@ -13,6 +13,7 @@ from tackroom.journal.log import Listener
 from tackroom.journal.state import fold
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
+from tackroom.runtime.git.snapshot_store import SnapshotStore
 
 if TYPE_CHECKING:
     from tackroom.runtime.git.command import Git
@@ -99,8 +100,6 @@ async def from_store(store: Store, session: str) -> Record:
     first = entries[session][0].event
     git = None
     if isinstance(first, e.Started) and first.base:
-        from tackroom.runtime.git.snapshot_store import SnapshotStore
-
         await store.restore(fold.begin(session, entries[session][0]))
         snapshots = SnapshotStore.of_base(store.home, first.base)
         git = snapshots.git if snapshots.directory.is_dir() else None

@@ -107,7 +107,8 @@ async def _why_kept(journal: Journal, has_forks: bool) -> str | None:
     if not await off_loop(lambda: _is_dealt_with(state)):
         return "its change is not merged, applied or rejected"
     if any(
-        approval.request in state.approvals.answers for approval in await journal.store.index.standing(state.project_key)
+        approval.request in state.approvals.answers
+        for approval in await journal.store.index.standing(state.project_key)
     ):
         return "it gave a standing approval that still holds"
     return "a fork needs its subagents" if has_forks else None

@@ -25,6 +25,7 @@ from tackroom.core.util.units import format_usd
 from tackroom.journal.events import UserSaid
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.interactive import slash
+from tackroom.sessions.interactive.compacting import compact
 from tackroom.sessions.interactive.session import InteractiveSession
 from tackroom.sessions.interactive.slash import SlashCommand
 from tackroom.sessions.review.changes import was_taken
@@ -127,8 +128,6 @@ async def _merge_accepted(chat: Chat, shown: slash.AskToAcceptEdits) -> None:
 
 
 async def _compact(chat: Chat, _: str) -> None:
-    from tackroom.sessions.interactive.compacting import compact
-
     async def summarise() -> None:
         before, after = await compact(chat.session.store, state.id, chat.callbacks)
         text = f"The conversation went from {before:,} to {after:,} bytes." if after != before else "Nothing changed."

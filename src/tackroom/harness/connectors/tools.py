@@ -15,6 +15,7 @@ from tackroom.core.messages import Image
 from tackroom.core.tool import CallContext, Effect, Intent, OutcomeUnknown, Preview, Tool, ToolResult, ToolSpec
 from tackroom.core.util.ids import digest
 from tackroom.harness.connectors.schemas import check_arguments, for_model, schema_problem
+from tackroom.harness.images import image_of
 
 MAX_IMAGES = 8
 MAX_DESCRIPTION = 4000
@@ -69,8 +70,6 @@ def _block_text(block: Mapping[str, Any], images: list[Image]) -> str:
 
 
 def _image(data: str, images: list[Image]) -> str:
-    from tackroom.harness.images import image_of
-
     if len(images) >= MAX_IMAGES:
         return f"[An image is left out: a result may have {MAX_IMAGES}]"
     try:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tackroom.config.package_indexes import node_index, python_index
 from tackroom.core.config.agent import AgentConfig, PolicyConfig
 from tackroom.core.config.guest import PROGRAMS, GuestConfig
 from tackroom.core.config.rules import Rule
@@ -95,8 +96,6 @@ def _install_plan(guest: GuestConfig, empty: Path) -> tuple[list[str], list[str]
 
     The indexes are the user's own, asked for in an empty directory so that no project has a say.
     """
-    from tackroom.config.package_indexes import node_index, python_index
-
     commands = list[str]()
     hosts = list[str]()
     env = dict[str, str]()

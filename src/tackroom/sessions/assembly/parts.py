@@ -21,6 +21,7 @@ from tackroom.journal.log import Journal, Redact
 from tackroom.journal.state.fold import SessionHalted
 from tackroom.journal.storage.store import Store
 from tackroom.loop.next_step import next_step
+from tackroom.policy.grants import with_login_hosts
 from tackroom.sessions.assembly.capabilities import CapabilityContext
 from tackroom.sessions.assembly.models import SessionModels, harness_for
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext, ignore_note
@@ -55,7 +56,6 @@ class Assembly(AsyncExitStack):
         self._early_events: list[Event] = []
         self._hooks: Sequence[tuple[HookConfig, Hook]] = ()
         if spec.config.sandbox is not None or "fetch" in spec.config.tools:
-            from tackroom.policy.grants import with_login_hosts
             from tackroom.sessions.assembly import sandbox_environment
             from tackroom.steps import network
 

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from tackroom.core.config.agent import project_key
 from tackroom.harness.base import Capability
+from tackroom.harness.skills import Skills
 from tackroom.journal.storage.database import Database
 from tackroom.policy.decide import hidden_from_search
+from tackroom.runtime.blocking import off_loop
 from tackroom.sessions.assembly.capabilities import CapabilityContext
 
 if TYPE_CHECKING:
@@ -36,8 +38,6 @@ async def open_stores(context: CapabilityContext) -> list[Capability]:
     found = list[Capability]()
     # Skills are on by default, so they give way to a program's own tool of that name.
     if config.skills and config.sandbox and "skill" not in config.functions:
-        from tackroom.harness.skills import Skills
-
         found.append(Skills(config.skills, partial(hidden_from_search, config.policy), context.on_note))
     if "remember" in config.tools or "recall" in config.tools:
         found.append(await _memory(context))
@@ -65,7 +65,6 @@ async def _memory(context: CapabilityContext) -> Capability:
 async def _knowledge(context: CapabilityContext) -> Capability:
     from tackroom.harness.tools.retrieval import KnowledgeCapability
     from tackroom.retrieval.knowledge.library import OpenLibrary
-    from tackroom.runtime.blocking import off_loop
 
     home = await off_loop(lambda: knowledge_home(context.home, context.shared, context.config.knowledge))
     library = OpenLibrary(home, context.config.knowledge, Path(context.project) if context.project else None)

@@ -5,6 +5,8 @@ from typing import assert_never
 
 from tackroom.models.endpoint import Endpoint
 from tackroom.models.wire.transports.base import ProviderTransport
+from tackroom.models.wire.transports.ollama import OllamaTransport
+from tackroom.models.wire.transports.vertex import VertexTransport
 
 
 def transport_for(endpoint: Endpoint, environ: Mapping[str, str]) -> ProviderTransport:
@@ -17,12 +19,8 @@ def transport_for(endpoint: Endpoint, environ: Mapping[str, str]) -> ProviderTra
 
             return BedrockTransport(endpoint)
         case "vertex":
-            from tackroom.models.wire.transports.vertex import VertexTransport
-
             return VertexTransport(endpoint, environ)
         case "ollama":
-            from tackroom.models.wire.transports.ollama import OllamaTransport
-
             return OllamaTransport(endpoint)
         case _:
             assert_never(endpoint.transport)

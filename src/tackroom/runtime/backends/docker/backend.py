@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tackroom.core.backend import Connection, Finding, SandboxSpec
 from tackroom.runtime.backends.container.backend import BackendError, ContainerBackend, require_extra, require_image
+from tackroom.runtime.backends.docker.address import unreachable
 from tackroom.runtime.sandbox.default_limits import DISK_FINDING
 from tackroom.runtime.sandbox.limits import amount
 
@@ -35,7 +36,6 @@ def _require_client() -> None:
 
 
 async def _findings() -> tuple[Finding, ...]:
-    from tackroom.runtime.backends.docker.address import unreachable
     from tackroom.runtime.backends.docker.engine import ENGINE_ERRORS, DockerEngine, error_text
 
     engine = await DockerEngine.connect()
