@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from tackroom.core.config.agent import Limits as Limits
     from tackroom.core.config.model_settings import ModelSettings as ModelSettings
     from tackroom.core.errors import AlreadyAnswered as AlreadyAnswered
+    from tackroom.core.errors import Hint as Hint
     from tackroom.core.errors import SandboxError as SandboxError
     from tackroom.core.errors import SessionBusy as SessionBusy
     from tackroom.core.errors import StoreError as StoreError
@@ -52,7 +53,15 @@ __version__ = VERSION
 _HOMES = {
     "core.checks": ("CheckResult", "Evidence"),
     "core.config.agent": ("Limits",),
-    "core.errors": ("AlreadyAnswered", "SandboxError", "SessionBusy", "StoreError", "TackroomError", "UsageError"),
+    "core.errors": (
+        "AlreadyAnswered",
+        "Hint",
+        "SandboxError",
+        "SessionBusy",
+        "StoreError",
+        "TackroomError",
+        "UsageError",
+    ),
     "core.hooks": ("HookEvent", "Veto"),
     "core.model": ("Model", "Price"),
     "core.config.model_settings": ("ModelSettings",),

@@ -1,10 +1,13 @@
 """Errors, named for who must act. Each message gives the cause and the fix, and is shown without a traceback."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from tackroom.core.frozen import frozen
 
 
-class Hint(NamedTuple):
+@frozen
+class Hint:
     """A command that would put an error right, such as `Hint("Go on with", "resume 1a2b3c4d")`.
 
     `command` is what follows `tackroom`. Each front end writes it as its user would type it.
@@ -21,9 +24,9 @@ def as_shell_command(command: str) -> str:
 class TackroomError(Exception):
     """The base of all errors that a person can put right."""
 
-    def __init__(self, message: str | None = None, *hints: Hint) -> None:
+    def __init__(self, message: object = "", *hints: Hint) -> None:
         super().__init__(message)
-        self.message = message or ""
+        self.message = str(message)
         self.hints = hints
 
     def __str__(self) -> str:
