@@ -13,7 +13,7 @@ from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.storage.store import Store
 from tackroom.steps import driver
-from tackroom.steps.delivery import evidence_of
+from tackroom.steps.judging import evidence_of
 from tackroom.testing import StrictServer, call, say, shell, write_script
 from tests.support.guests import CHECK, FIX, hosting, project
 from tests.support.sessions import events, results, scripted

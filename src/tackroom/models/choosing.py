@@ -132,10 +132,10 @@ def request_body(
         return None
 
     from tackroom.models.endpoint import resolve_without_key
-    from tackroom.models.wire.requester import Requester
+    from tackroom.models.wire.request_builder import RequestBuilder
 
     endpoint = resolve_without_key(model_name, providers, in_dialect=in_dialect)
-    return Requester(endpoint).body(request, reply, version)
+    return RequestBuilder(endpoint).body(request, reply, version)
 
 
 def model_from_environment(environ: Mapping[str, str], speaks: Collection[WireFormat] = ()) -> tuple[str, str] | None:

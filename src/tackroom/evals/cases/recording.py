@@ -24,7 +24,7 @@ from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.workspace.denials import Denials, Patterns
 from tackroom.sessions.inputs import DEFAULT_TASK
 from tackroom.sessions.queries import get_result
-from tackroom.steps.sealing import subject_of
+from tackroom.steps.committing import subject_of
 
 MAX_FILES = 50
 MAX_FILE_BYTES = 100_000

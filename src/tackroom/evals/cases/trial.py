@@ -25,7 +25,7 @@ from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import get_result
 from tackroom.sessions.result import Result
 from tackroom.sessions.service import StartRequest
-from tackroom.steps.delivery import evidence_of
+from tackroom.steps.judging import evidence_of
 
 
 @frozen

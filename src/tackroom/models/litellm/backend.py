@@ -22,7 +22,7 @@ from tackroom.models.wire import errors
 from tackroom.models.wire.call_ids import seal_call_ids
 from tackroom.models.wire.formats.base import Json, arguments_text, make_call, seal
 from tackroom.models.wire.formats.chat import STOPS, usage_of
-from tackroom.models.wire.requester import Requester
+from tackroom.models.wire.request_builder import RequestBuilder
 
 # Where LiteLLM puts a provider's reasoning, and looks for it again.
 _REASONING = ("reasoning_content", "thinking_blocks", "reasoning_items")
@@ -79,11 +79,11 @@ class LiteLLMModel:
             idle_timeout=HOSTED_TIMEOUTS[1],
             secrets=headers.secrets_in(own_headers),
         )
-        self._requester = Requester(self._endpoint)
-        self._requester.check(as_settings(model.settings))
+        self._request_builder = RequestBuilder(self._endpoint)
+        self._request_builder.check(as_settings(model.settings))
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        return await self._requester.ask(request, on_text, self._send)
+        return await self._request_builder.ask(request, on_text, self._send)
 
     async def close(self) -> None:
         """Do nothing: LiteLLM's connections are shared by the whole process, and it closes them at exit."""

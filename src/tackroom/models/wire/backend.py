@@ -10,7 +10,7 @@ from tackroom.models.estimate import prompt_size
 from tackroom.models.wire.body import format_of
 from tackroom.models.wire.http import HttpTransport
 from tackroom.models.wire.reader import ReplyReader
-from tackroom.models.wire.requester import Requester
+from tackroom.models.wire.request_builder import RequestBuilder
 
 
 class HttpModel:
@@ -20,12 +20,12 @@ class HttpModel:
         self.info = endpoint.info
         self._endpoint = endpoint
         self._format = format_of(endpoint)
-        self._requester = Requester(endpoint)
-        self._requester.check(settings)
+        self._request_builder = RequestBuilder(endpoint)
+        self._request_builder.check(settings)
         self._http = HttpTransport(_with_api_version(settings, endpoint), environ)
 
     async def ask(self, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
-        return await self._requester.ask(request, on_text, self._send)
+        return await self._request_builder.ask(request, on_text, self._send)
 
     async def _send(self, body: bytes, request: ModelRequest, on_text: Callable[[str], None]) -> Reply:
         reader = ReplyReader(self._endpoint, self._format.assembler(), on_text, request.on_thought)

@@ -19,7 +19,7 @@ from tackroom.steps import installing
 from tackroom.steps.hooks import run_hooks
 from tackroom.steps.run import Run
 from tackroom.steps.saving import save_files
-from tackroom.steps.sealing import previous_branch, subject_of
+from tackroom.steps.committing import previous_branch, subject_of
 
 if TYPE_CHECKING:
     from tackroom.contract.judging import Judgement

@@ -19,7 +19,7 @@ OnText = Callable[[str], None]
 Send = Callable[[bytes, ModelRequest, OnText], Awaitable[Reply]]
 
 
-class Requester:
+class RequestBuilder:
     """Writes one model's requests, and leaves out of them what its provider has refused."""
 
     def __init__(self, endpoint: Endpoint) -> None:
