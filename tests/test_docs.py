@@ -130,7 +130,9 @@ def test_every_test_that_the_security_page_names_exists():
 
 def test_the_reference_is_current():
     generated = reference.pages()
-    written = {name: (reference.FOLDER / name).read_text() for name in generated}
+    # A generated page says so, which also finds one that is no longer made.
+    pages = {page.name: page.read_text() for page in reference.FOLDER.iterdir()}
+    written = {name: text for name, text in pages.items() if "makes this page from the code" in " ".join(text.split())}
     assert written == generated, "run scripts/update-reference"
 
 

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -36,12 +37,14 @@ class Trial:
     def prepare(self):
         make_repository(self.folder / "project", {"README": "orders\n"})
 
-    def live(self, *, die_at=None):
+    def live(self, *, die_at=None, kill_after=None):
         """Run one process, and say whether it was killed."""
         process = PROCESSES.Process(
             target=scenario.main, args=(self.kind, replace(self.plan, die_at=die_at), dict(os.environ))
         )
         process.start()
+        process.join(kill_after)
+        process.kill()
         process.join()
         assert process.exitcode in (0, -signal.SIGKILL), "the session did not end accepted"
         if process.exitcode and self.plan.power_cuts:
@@ -184,6 +187,27 @@ def test_kills_at_random_points(tmp_path, server, request):
                 break
             kills += 1
             print(f"session {sessions} was killed at: {trial.points()[-1]}")
+        else:
+            assert not trial.live()
+        trial.verify()
+        safe_files.remove(trial.folder)
+
+
+def test_kills_by_the_clock(tmp_path, server):
+    """These cannot be replayed. They can land where there is no point, such as inside a commit or a file's write."""
+    began = time.monotonic()
+    Trial(tmp_path / "undisturbed", server).live()
+    lifetime = time.monotonic() - began
+    moments = random.Random(SEED)
+    kills = 0
+    sessions = 0
+    while kills < RANDOM_KILLS // 2:
+        sessions += 1
+        trial = Trial(tmp_path / f"session-{sessions}", server, power_cuts=sessions % 2 == 0)
+        for _ in range(4):
+            if not trial.live(kill_after=moments.uniform(0, lifetime)):
+                break
+            kills += 1
         else:
             assert not trial.live()
         trial.verify()

@@ -13,6 +13,7 @@ from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.storage.epochs import DriverReplaced, as_scheduled
 from tackroom.sessions.opening import open_store
+from tackroom.sessions.storage.queue import Job, JobQueue
 from tests.support.command import tackroom
 from tests.support.engines import sql
 
@@ -122,3 +123,15 @@ ALTER TABLE sessions DROP COLUMN pool; ALTER TABLE events DROP COLUMN blob_names
 ALTER TABLE served ADD COLUMN todo text, ADD COLUMN held text; CREATE INDEX served_to_do ON served (number);
 DELETE FROM switches WHERE name = 'control'; DELETE FROM migrations WHERE version >= 3
 """
+
+
+async def test_a_job_is_queued_once_though_its_connection_was_cut(postgres, home):
+    url = postgres.new_database()
+    with closing(open_store(home, url)) as store:
+        queue = JobQueue(store.database)
+        assert (await queue.get("s1")).job is None
+        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        assert sql(url, f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
+        job = Job(session="s1", pool="default")
+        assert await queue.submit(job) is job
+        assert (await queue.get("s1")).job == job

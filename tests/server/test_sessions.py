@@ -66,6 +66,16 @@ def test_a_key_names_one_session_however_many_ask_at_once(server):
     assert admin.at_rest(session)["key"] == "k"
     assert admin.post("/sessions", 200, key="k", **body)["answer"] == "Done."
     assert "has another task" in admin.post("/sessions", 409, key="k", project=project.name, task="Other")
+    for more, complaint in (
+        ({"deny": ["edit(a.txt)"]}, "began without the rule deny edit(a.txt)"),
+        ({"checks": ["false"]}, "began without the check `false`"),
+        ({"protect": ["tests/"]}, "began without the protected path tests/"),
+        ({"read_only": True}, "is not read-only"),
+        ({"attempts": 2}, "makes 1 attempt"),
+    ):
+        assert complaint in admin.post("/sessions", 409, key="k", **body, **more)
+    strict = {"key": "strict", "deny": ["edit(a.txt)"], "checks": ["true"], **body}
+    assert admin.post("/sessions", 201, **strict)["session"] == admin.post("/sessions", 200, **strict)["session"]
 
 
 def test_events_resume_after_the_last_id_with_none_lost_or_repeated(server):

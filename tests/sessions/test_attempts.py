@@ -161,3 +161,12 @@ def test_in_a_shared_store_a_machine_with_an_empty_disk_goes_on_with_the_chosen_
     os.environ["TACKROOM_HOME"] = str(tmp_path / "another")
     result = Agent(models[0], repo=repo, checks=[CHECK], store=url).resume(first.session, "More")
     assert (result.verdict, result.changed_files, result.model) == ("accepted", ["calc.py", "more"], models[1])
+
+
+async def test_a_key_that_is_repeated_with_other_models_is_refused(tmp_path):
+    models = scripts(tmp_path, [say("One.")], [say("Two.")])
+    agent = Agent(models[0], repo=project(tmp_path))
+    first = await agent.arun("Fix it", attempts=2, models=models, key="k")
+    assert (await agent.arun("Fix it", attempts=2, models=models, key="k")).session == first.session
+    with pytest.raises(UsageError, match="has other models or guests"):
+        await agent.arun("Fix it", attempts=2, models=[models[1]], key="k")

@@ -13,7 +13,7 @@ APIS = ["chat", "responses", "anthropic"]
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("tackroom.steps.request.FIRST_BACKOFF", 0.01)
+    monkeypatch.setattr("tackroom.steps.retries.FIRST_BACKOFF", 0.01)
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from tackroom.record.formatting import Countdown
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.inputs import user_message
 from tackroom.sessions.service import StartRequest
-from tackroom.steps import request
-from tackroom.steps.request import RetryPolicy
+from tackroom.steps import retries
+from tackroom.steps.retries import RetryPolicy
 from tackroom.testing import say
 from tests.support.backends import Faulty
 from tests.support.sessions import events
@@ -67,7 +67,7 @@ def test_repairs_and_rate_limits_use_up_no_retry_and_endless_repairs_end():
 
 
 def test_a_session_outlasts_many_refusals_on_its_last_model(monkeypatch):
-    monkeypatch.setattr(request, "LONGEST_BACKOFF", 0.001)
+    monkeypatch.setattr(retries, "LONGEST_BACKOFF", 0.001)
     first = Faulty([], [limited(60)], name="scripted:first")
     last = Faulty([say("Done.")], [limited(), limited(fault="overloaded")] * 10)
     result = Agent(first, fallback=[last]).run("Go")

@@ -33,7 +33,7 @@ def main() -> None:
 
 def _run(argv: list[str]) -> None:
     from tackroom.cli.app import build_app
-    from tackroom.cli.render.output import print_json
+    from tackroom.cli.render.output import own_command, print_json
 
     # Only `--server` may stand before a command's name.
     first = argv[0] if argv else ""
@@ -49,7 +49,7 @@ def _run(argv: list[str]) -> None:
         if argv[at + 1 : at + 2] not in (["project"], ["session"]):
             argv[at] = "--always=session"
     try:
-        build_app(name)(argv, prog_name="tackroom")
+        build_app(name)(argv, prog_name=own_command() if sys.argv[0].endswith("__main__.py") else "tackroom")
     except SystemExit as exit_error:
         # typer has reported a wrong flag by itself, on stderr.
         if "--json" in argv and (message := getattr(exit_error.__context__, "format_message", None)):

@@ -52,6 +52,16 @@ def merge_models(config: AgentConfig, overrides: Overrides, resolve: ModelResolv
     return with_attempts(replace(config, model=first.model), [attempts[pair] for pair in pairs])
 
 
+def merge_before_first_message(config: AgentConfig, overrides: Overrides) -> AgentConfig:
+    """The settings of a conversation, with the model and the limits that its user chose before it began."""
+    return replace(
+        config,
+        model=overrides.model or config.model,
+        limits=overrides.limits(config.limits),
+        providers={**overrides.providers, **config.providers},
+    )
+
+
 def merge_for_resume(config: AgentConfig, overrides: Overrides, root: str, *, read_only: bool) -> AgentConfig:
     """The settings that a session goes on with. Its model, effort and limits are journalled apart from these."""
     _lint(config, overrides, root, read_only=read_only)
@@ -104,4 +114,4 @@ def _with_guest(config: AgentConfig, name: str | None, login: Path | None) -> Ag
     from tackroom.manifest.guests import guest_given
 
     keys = {"preset": name, "login": str(login) if login else None}
-    return replace(config, guest=guest_given(keys, "guest"))
+    return replace(config, guest=guest_given(keys, f"The guest {name!r}"))

@@ -33,6 +33,6 @@ def require_no_file_checks(*given: Sequence[str] | None) -> None:
     """Refuse checks and paths that a person gives to this one session. The agent's own are only left out."""
     if any(given):
         raise UsageError(
-            "A read-only session changes no file, so checks and protected paths have nothing to judge. Leave them "
-            "out. To have a command run, ask for that in the question."
+            "A read-only session changes no file, so checks, protected paths and tests that may change have nothing to "
+            "judge. Leave them out. To have a command run, ask for that in the question."
         )

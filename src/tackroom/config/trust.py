@@ -5,6 +5,7 @@ grant's sentence, so a sentence that is reworded has to be trusted again.
 """
 
 import json
+import re
 from pathlib import Path
 
 from tackroom.config.connector_grants import is_about, own_config
@@ -22,7 +23,8 @@ from tackroom.runtime.sandbox import default_limits
 from tackroom.runtime.sandbox.limits import amount
 
 UNASKED = "call without asking"
-READ_KNOWLEDGE = "read the knowledge collection"
+_READ_KNOWLEDGE = "read the knowledge collection"
+_USE_CONNECTOR = re.compile(r"agent \S+: use the connector (\S+) ")
 VERSION = 1
 
 
@@ -42,6 +44,24 @@ def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> lis
         reaches += _deployment_grants(config)
         grants += [f"agent {name}: {reach}" for reach in reaches]
     return grants
+
+
+# A grant is stored, and sent over the API, as its sentence. So these three read that format, beside its writers.
+
+
+def owner_of(grant: str) -> str:
+    """`agent NAME` or `provider NAME`."""
+    return grant.partition(": ")[0]
+
+
+def connector_of(grant: str) -> str | None:
+    """The connector that the grant lets an agent use, if it is such a grant."""
+    found = _USE_CONNECTOR.match(grant)
+    return found[1] if found else None
+
+
+def reads_knowledge(grant: str) -> bool:
+    return f": {_READ_KNOWLEDGE} " in grant
 
 
 def _header_grant(header: Header) -> str:
@@ -100,7 +120,7 @@ def _runtime_grants(config: AgentConfig, chosen: str | None) -> list[str]:
     if guest and not guest.preset:
         reaches += [f"for its guest, install the package {package}" for package in (*guest.npm, *guest.pip)]
     reaches += [webhook.reach() for webhook in config.notify]
-    reaches += [f"{READ_KNOWLEDGE} {name}" for name in config.knowledge]
+    reaches += [f"{_READ_KNOWLEDGE} {name}" for name in config.knowledge]
     if grants.image:
         reaches.append(f"use the image {grants.image}")
     if grants.oci_runtime:

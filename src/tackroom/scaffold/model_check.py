@@ -10,7 +10,7 @@ from tackroom.core.errors import ModelError
 from tackroom.core.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import ModelBackend, ModelInfo, ModelRequest, Prompt, Reply
 from tackroom.core.tool import ToolSpec
-from tackroom.steps.request import REPAIRS
+from tackroom.steps.retries import REPAIRS
 
 _TOOL = ToolSpec(
     "read_meter",

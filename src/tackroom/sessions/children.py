@@ -16,6 +16,7 @@ from tackroom.core.tool import Handoff
 from tackroom.journal.events import UserSaid
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
+from tackroom.models.local.catalog import is_embedded
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext
 from tackroom.sessions.cancelling import StoredChildren
 from tackroom.sessions.dispatcher import Dispatcher, NewSession, ParentLink, Resumption
@@ -98,7 +99,7 @@ class Subagents(StoredChildren):
 
     def _shared_models(self) -> dict[str, ModelBackend]:
         """The embedded models. One takes gigabytes, so the whole tree shares its process."""
-        return {name: model for name, model in self.run.models.items() if name.partition(":")[0] == "local"}
+        return {name: model for name, model in self.run.models.items() if is_embedded(name)}
 
     def _spec_for(self, child: str, agent: str) -> AgentSpec:
         """A child's spec. It is made afresh each time, so that a right which the parent has lost is lost to it too."""

@@ -1,5 +1,6 @@
 """Idempotency keys. A key names one session of an agent, so a repeated request starts nothing new."""
 
+from tackroom.config.overrides import Overrides
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import KeyConflict, UsageError
 from tackroom.core.util.ids import digest
@@ -34,3 +35,28 @@ def require_same_kind(key: str | None, session: str, first: AgentConfig, repeate
     if len(first.attempts) != len(repeated.attempts):
         attempts = plural(len(first.attempts) or 1, "attempt")
         raise KeyConflict(f"{naming}, which makes {attempts}. Ask for as many, or use a new key.")
+
+
+def require_same_models(
+    key: str | None, session: str, first: AgentConfig, repeated: AgentConfig, overrides: Overrides
+) -> None:
+    """For a session that keeps its models, as several attempts do. Naming others must not pass unnoticed."""
+    names_any = overrides.model or overrides.models or overrides.guest or overrides.guests
+    if names_any and (first.model, first.attempts) != (repeated.model, repeated.attempts):
+        raise KeyConflict(f"The key '{key}' names session {session}, which has other models or guests. Use a new key.")
+
+
+def require_already_in_force(key: str | None, session: str, config: AgentConfig, overrides: Overrides) -> None:
+    """For a session that keeps its rules and checks, as on a server. It must not run without one that is wanted."""
+    rules = {(rule.decision, rule.text) for rule in config.policy.rules}
+    missing = [
+        *(
+            f"the rule {rule.decision} {rule.text}"
+            for rule in overrides.rules
+            if (rule.decision, rule.text) not in rules
+        ),
+        *(f"the check `{check}`" for check in overrides.checks if check not in config.contract.checks),
+        *(f"the protected path {path}" for path in overrides.protect if path not in config.contract.protect),
+    ]
+    if missing:
+        raise KeyConflict(f"The key '{key}' names session {session}, which began without {missing[0]}. Use a new key.")

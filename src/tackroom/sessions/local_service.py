@@ -67,6 +67,8 @@ class LocalSessionService:
         started = (await self.get_state(session)).started
         keys.require_same_task(request.key, session, started.task, keys.task_digest(message))
         keys.require_same_kind(request.key, session, started.config, spec.config)
+        if spec.config.attempts:
+            keys.require_same_models(request.key, session, started.config, spec.config, request.overrides)
         overrides = request.overrides.for_existing_session(spec.config)
         while True:
             with suppress(SessionBusy):

@@ -50,7 +50,7 @@ class DirectoryScope:
 
     async def resolve_model(self, store: Store, session: str, overrides: Overrides) -> Overrides:
         """Add the providers of the project's manifest as it is now, if a person has named a model."""
-        if overrides.model is None:
+        if overrides.model is None or overrides.providers:
             return overrides
         from tackroom.config.load import with_current_providers
 

@@ -20,8 +20,8 @@ from tackroom.journal.state.session import State
 from tackroom.steps.authorise import authorise, call_context, from_root
 from tackroom.steps.children import delegate
 from tackroom.steps.endings import EndCall, concluded, end_call, leave_unknown, record_result
-from tackroom.steps.grading import JUDGE
 from tackroom.steps.installing import INSTALL
+from tackroom.steps.judging import JUDGE
 from tackroom.steps.results import write_results
 from tackroom.steps.run import Run
 

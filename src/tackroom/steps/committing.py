@@ -1,4 +1,4 @@
-"""Delivering finished work: a seal in the journal, a commit that names the seal, and the record beside it.
+"""Committing finished work to its branch: a seal in the journal, the commit and its message, and the record.
 
 A full record has what the agent read and wrote, in its calls and their results. No filter and no denial can be applied
 to that afterwards. So where it may quote what must not leave the machine, the record has digests all the same.

@@ -15,9 +15,9 @@ from tackroom.journal.state.fold import SessionHalted
 from tackroom.journal.state.session import State
 from tackroom.steps.calls import use_tools
 from tackroom.steps.children import gather, wake
-from tackroom.steps.judging import evaluate
+from tackroom.steps.committing import publish, put_record, seal
 from tackroom.steps.endings import abandon
-from tackroom.steps.grading import grade
+from tackroom.steps.judging import evaluate, grade
 from tackroom.steps.model_turn import ask_model
 from tackroom.steps.plan import (
     Abandon,
@@ -36,7 +36,6 @@ from tackroom.steps.plan import (
     Work,
 )
 from tackroom.steps.run import Run
-from tackroom.steps.committing import publish, put_record, seal
 
 _TOPICS: dict[str, CheckTopic] = {
     "command": "failed_command",

@@ -1,25 +1,34 @@
-"""Judging a finished piece of work against the contract, and collecting the evidence for that."""
+"""Judging finished work against its contract: checks, protected paths, and LLM-as-judge grading by a rubric.
+
+A rubric's judge is a child session, so it has the budget, the recovery and the record of any other.
+"""
 
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from pydantic_core import from_json, to_json, to_jsonable_python
 
+from tackroom.contract.answer import unfenced
 from tackroom.core.attempts import attempt_session
 from tackroom.core.checks import CallRecord, CheckResult, Evidence, verdict_of
+from tackroom.core.model import head_of
+from tackroom.core.tool import Handoff, Intent, ToolSpec
 from tackroom.core.workspace import CommitPlan, InstallNeedsApproval, InstallRequest, Snapshot, Workspace
-from tackroom.journal.events import Checked
+from tackroom.journal.events import CallMade, Checked
 from tackroom.journal.log import Journal
 from tackroom.journal.state.calls import PastCall
 from tackroom.journal.state.session import State
 from tackroom.steps import installing
+from tackroom.steps.committing import previous_branch, subject_of
+from tackroom.steps.deferred_tool import DeferredTool
 from tackroom.steps.hooks import run_hooks
+from tackroom.steps.results import max_result_bytes
 from tackroom.steps.run import Run
 from tackroom.steps.saving import save_files
-from tackroom.steps.committing import previous_branch, subject_of
 
 if TYPE_CHECKING:
     from tackroom.contract.judging import Judgement
@@ -184,3 +193,46 @@ async def judge_files(
 
 def _evidence_file(evidence: Evidence, answer: str | None) -> bytes:
     return to_json(to_jsonable_python(evidence) | {"answer": answer})
+
+
+NAME = "rubric (model-graded)"
+JUDGE = DeferredTool(ToolSpec("rubric", "", {}), lambda given: Intent(handoff=Handoff(**given)), "child")
+
+
+async def grade(run: Run) -> None:
+    """Call the judge or, once it has answered, add its judgement to the verdict."""
+    state = run.state
+    checked = run.state.verdict.checked
+    assert checked
+    if state.verdict.judging is None:
+        await run.journal.append(
+            CallMade(
+                f"rubric{len(state.call_history.made) + 1:05d}", "rubric", await _judge_arguments(run), for_code=True
+            )
+        )
+        return
+    past = state.call_history.past[state.verdict.judging]
+    report = state.tree.children.get(past.child or "")
+    if past.outcome == "succeeded" and report and report.verdict == "accepted":
+        judgement = json.loads(unfenced(past.result))
+        result = CheckResult(NAME, "rubric", "passed" if judgement["met"] else "failed", judgement["reasons"])
+    else:
+        result = CheckResult(NAME, "rubric", "could_not_start", f"The judge gave no judgement. {past.result[:2000]}")
+    results = (*checked.results, result)
+    await run.journal.append(replace(checked, verdict=verdict_of(results), results=results))
+
+
+async def _judge_arguments(run: Run) -> str:
+    state = run.state
+    rubric = run.state.config.contract.rubric
+    room = max_result_bytes(run)
+    assert rubric
+    work = {
+        "task": "\n\n".join(dict.fromkeys((state.conversation.task or "", state.conversation.latest_request))),
+        "answer": state.conversation.answer,
+    }
+    if run.workspace and state.workspace.snapshot and state.origin:
+        patch = await run.workspace.patch(state.workspace.snapshot, state.origin)
+        work["change"] = patch if len(patch) <= room else f"{head_of(patch, room)}\n[Cut short. Read the files.]"
+    task = run.harness.word("to_judge", criteria=rubric.criteria, work=json.dumps(work, ensure_ascii=False, indent=1))
+    return json.dumps({"agent": rubric.judge, "task": task})

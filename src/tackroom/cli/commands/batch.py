@@ -21,7 +21,9 @@ def batch(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV with a header, or JSON Lines.")],
     *,
     task: Annotated[str | None, typer.Option(metavar="TEXT", help="{column} stands for a row's cell.")] = None,
-    results: Annotated[Path | None, typer.Option(metavar="FILE", help="Write them here, as .csv or .jsonl.")] = None,
+    results: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write them here, as .csv, .tsv or .jsonl.")
+    ] = None,
     concurrency: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="Rows at once.")] = 4,
     budget: Annotated[str | None, typer.Option(metavar="USD", help="For all rows, over all runs.")] = None,
     retry: Annotated[

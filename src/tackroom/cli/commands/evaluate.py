@@ -55,6 +55,7 @@ def evaluate(
     from tackroom.core.config.model_settings import parse_effort
     from tackroom.evals.cases.load import load_cases
     from tackroom.evals.cases.running import Evaluation
+    from tackroom.models.local.catalog import is_embedded
 
     if bool(cases) == bool(from_session):
         raise UsageError("Name a file of cases.", Hint("Or else make one", "eval --from-session last > cases.yaml"))
@@ -73,7 +74,7 @@ def evaluate(
         _candidate(service, overrides, label=label, chosen=chosen, note=view.note) for label, chosen in _choices(axes)
     ]
     # The embedded model answers one request at a time, and waiting for it would count against a trial's time.
-    embedded = any((each.model or each.spec.config.model).partition(":")[0] == "local" for each in candidates)
+    embedded = any(is_embedded(each.model or each.spec.config.model) for each in candidates)
     at_once = concurrency or (1 if embedded else 4)
     total = o.total_budget(budget)
     view.follow(

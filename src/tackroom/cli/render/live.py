@@ -20,6 +20,7 @@ from tackroom.core.util.text import visible
 from tackroom.core.util.units import format_duration, format_usd
 from tackroom.journal import events as e
 from tackroom.journal.state.session import State
+from tackroom.models.local.catalog import is_embedded
 from tackroom.record.formatting import arguments_of
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.phrases import call_text
@@ -139,7 +140,7 @@ class LiveView:
         match event := entry.event:
             case e.RequestStarted():
                 # Before its first reply the embedded model may draw a download bar, which needs the last line.
-                if event.model.partition(":")[0] == "local" and not self._has_replied and not self._service.is_remote:
+                if is_embedded(event.model) and not self._has_replied and not self._service.is_remote:
                     self._live.stop()
             case e.Replied():
                 self._has_replied = True

@@ -52,7 +52,9 @@ async def admit_run(plane: ControlPlane, run: ActiveRun | None, config: AgentCon
         await admit(plane, config, session)
         return
     async with run.variables_lock:
-        run.variables |= await admit(plane, config, session)
+        secrets = await admit(plane, config, session)
+        # The token that was issued to this run is never replaced by a stored secret.
+        run.variables |= {name: value for name, value in secrets.items() if name != OWN_TOKEN}
 
 
 async def require_project(plane: ControlPlane, name: str, session: str) -> ProjectRow:

@@ -8,7 +8,7 @@ from dataclasses import field
 
 from tackroom.config.load import declared_config, find_manifest, with_files
 from tackroom.config.overrides import Overrides
-from tackroom.config.trust import grants_of, is_project_content
+from tackroom.config.trust import grants_of, is_project_content, owner_of
 from tackroom.control.policy.confinement import not_servable, require_confined
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import TackroomError, UsageError, did_you_mean
@@ -48,7 +48,7 @@ class ProjectManifest:
         """The grants that an agent needs. Only its own, so that a new agent which waits for trust stops no other."""
         owners = [f"agent {name}" for name in (config.name, *config.team)]
         owners += [f"provider {model.partition(':')[0]}" for model in models_of(config)]
-        return tuple(grant for grant in self.grants if grant.partition(": ")[0] in owners)
+        return tuple(grant for grant in self.grants if owner_of(grant) in owners)
 
 
 def models_of(config: AgentConfig) -> list[str]:
@@ -112,9 +112,7 @@ def _served_manifest(project: Project, manifest: Manifest, commit: str) -> Proje
             problems[name] = f"{manifest.where('agents', name)}: {error}"
     default = manifest.keys.default_agent or (next(iter(manifest.agents)) if len(manifest.agents) == 1 else None)
     triggers = manifest.keys.triggers
-    grants = [
-        grant for grant in grants_of(manifest, root) if grant.partition(": ")[0].removeprefix("agent ") not in problems
-    ]
+    grants = [grant for grant in grants_of(manifest, root) if owner_of(grant).removeprefix("agent ") not in problems]
     grants += [*_prices(manifest), *(trigger_grant(name, trigger, default) for name, trigger in triggers.items())]
     return ProjectManifest(
         commit,

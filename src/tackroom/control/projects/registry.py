@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tackroom.config import connector_pins
-from tackroom.config.trust import READ_KNOWLEDGE
+from tackroom.config.trust import connector_of, reads_knowledge
 from tackroom.control.auth.rights import EVERYTHING, PROJECT_NAME, Caller, scope_of, scopes_used, secrets_of
 from tackroom.control.db.projects import ProjectRow, no_such_project
 from tackroom.control.errors import Conflict, Forbidden, Hidden
@@ -19,8 +19,6 @@ from tackroom.control.projects.manifests import ProjectManifest
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.runtime.blocking import off_loop
-
-_CONNECTOR_GRANT = re.compile(r"agent \S+: use the connector (\S+) ")
 
 
 @frozen
@@ -182,7 +180,7 @@ async def trust(plane: ControlPlane, caller: Caller, name: str, grants: Sequence
     _require_may_add(caller, name, added)
     await plane.db.projects.trust(caller.id, project, grants)
     # The next session pins its tools anew, which is how an admin accepts that they have changed.
-    for connector in {found[1] for found in map(_CONNECTOR_GRANT.match, removed) if found}:
+    for connector in filter(None, map(connector_of, removed)):
         connector_pins.forget(plane.store.home, str(plane.clones.of(project).root), connector)
     await enforce(plane)
     return await get(plane, caller, name)
@@ -191,7 +189,7 @@ async def trust(plane: ControlPlane, caller: Caller, name: str, grants: Sequence
 def _require_may_add(caller: Caller, project: str, grants: Sequence[str]) -> None:
     """Knowledge collections belong to the server, so a project's admin cannot give their own project one."""
     for grant in grants:
-        if f": {READ_KNOWLEDGE} " in grant and not caller.may("admin", EVERYTHING):
+        if reads_knowledge(grant) and not caller.may("admin", EVERYTHING):
             raise Forbidden(
                 "Only an admin of the whole server can trust a project with a knowledge collection. "
                 f"Leave this out, and ask one of them: {grant}",

@@ -73,7 +73,11 @@ async def start(
             return await latest_result(plane, job.session), True
         earlier = await plane.db.sessions.with_key(project, config.name, key)
         assert earlier, "A key is never freed."
-    return await _repeated(plane, earlier, earlier.request if by_trigger else request), False
+    if not by_trigger:
+        await _require_same_request(plane, earlier, request, config, overrides)
+    # The first request may not have reached the disk yet, and this answer is as good as its own.
+    await plane.store.sync()
+    return await latest_result(plane, earlier.id), False
 
 
 def _request_digest(task: str, config: AgentConfig) -> str:
@@ -83,11 +87,16 @@ def _request_digest(task: str, config: AgentConfig) -> str:
     return digest(task.strip())
 
 
-async def _repeated(plane: ControlPlane, row: SessionRow, request: str) -> Result[Any]:
+async def _require_same_request(
+    plane: ControlPlane, row: SessionRow, request: str, config: AgentConfig, overrides: Overrides
+) -> None:
+    """A served session keeps what it began with, so a repeat that asks for more is refused, and not ignored."""
+    job = row.queued.job
+    first = job.start.config if job and job.start else (await plane.sessions.get_state(row.id)).started.config
+    keys.require_same_kind(row.key, row.id, first, config)
     keys.require_same_task(row.key, row.id, row.request, request)
-    # The first request may not have reached the disk yet, and this answer is as good as its own.
-    await plane.store.sync()
-    return await latest_result(plane, row.id)
+    keys.require_same_models(row.key, row.id, first, config, overrides)
+    keys.require_already_in_force(row.key, row.id, first, overrides)
 
 
 async def _configured(

@@ -58,7 +58,14 @@ class DriverLocks:
     async def held_among(self, sessions: Sequence[str]) -> set[str]:
         return {session for session in sessions if await self.is_held(session)}
 
+    def all_held(self) -> list[str]:
+        """The sessions that have a driver, and `server` if one is serving the store."""
+        return sorted(path.name for path in self._directory.glob("*") if self._is_locked(path.name))
+
     async def is_held(self, session: str) -> bool:
+        return self._is_locked(session)
+
+    def _is_locked(self, session: str) -> bool:
         try:
             with open(self._directory / session, "rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)

@@ -32,9 +32,10 @@ class Sqlite(Database):
 
     poll_seconds = 0.1
 
-    def __init__(self, path: Path | None) -> None:
-        """With no path, the database is in memory."""
+    def __init__(self, path: Path | None, in_use: Callable[[], Sequence[str]] = tuple) -> None:
+        """With no path, the database is in memory. `in_use` names the locks that other processes hold on the store."""
         self.path = path
+        self._in_use = in_use
         self._mutex = threading.RLock()
         self._commits = 0
         self._flushed = 0
@@ -65,6 +66,12 @@ class Sqlite(Database):
             raise StoreError(f"{self.path} is not a tackroom journal. Move it away, or choose another TACKROOM_HOME.")
         version = self.query("SELECT COALESCE(MAX(version), 0) FROM migrations")[0][0] if tables else 0
         missing = migrations_after(version, "sqlite", str(self.path))
+        if tables and missing and (held := self._in_use()):
+            # An older release would fail at its next write, and lose the result of the call that it is in.
+            raise StoreError(
+                f"{self.path} must be migrated to this release's format, and an older tackroom is running on it "
+                f"({', '.join(held[:5])}). Let that finish or stop it, then try again. The store is left as it is."
+            )
         self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
         for migration in missing:
             with self._connection:
@@ -73,7 +80,10 @@ class Sqlite(Database):
                     + migration.script
                 )
                 if migration.convert:
+                    # One damaged byte in an event must not stop the migration, and so close the store to all others.
+                    self._connection.text_factory = lambda data: data.decode(errors="replace")
                     migration.convert(self._connection)
+                    self._connection.text_factory = str
                 self._connection.execute("INSERT INTO migrations VALUES (?)", (migration.number,))
 
     def _explained(self, error: Exception) -> StoreError:

@@ -61,10 +61,9 @@ class Store:
             raise StoreError(
                 f"Cannot keep state in {home}: {error.strerror}. Give TACKROOM_HOME or store= a writable directory."
             ) from error
-        parts: tuple[Database, Locks] = shared or (
-            Sqlite(None if in_memory else directory / "journal.sqlite"),
-            DriverLocks(directory / "locks"),
-        )
+        locks = DriverLocks(directory / "locks")
+        path = None if in_memory else directory / "journal.sqlite"
+        parts: tuple[Database, Locks] = shared or (Sqlite(path, locks.all_held), locks)
         self.database, self.locks = parts
         self.shared = self.database if shared else None
         self.index = index.Index(self.database)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tackroom.config.load import with_current_providers
+from tackroom.config.merge import merge_before_first_message
 from tackroom.config.model_settings import effective_settings, require_no_guest
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import AgentConfig, Limits
@@ -122,8 +123,7 @@ class InteractiveSession:
             await self.service.resume(self.state.id, callbacks, message, self.overrides)
             return
         assert self.spec and message
-        providers = {**self.overrides.providers, **self.config.providers}
-        config = replace(self.config, model=self.model, limits=self.limits, providers=providers)
+        config = merge_before_first_message(self.config, self.overrides)
         spec = replace(self.spec, config=config, effort=self._chosen_effort(self.overrides))
         request = StartRequest(message, dirty=self.dirty, session=self.promised_id)
         await self.service.for_agent(spec).create(request, callbacks)

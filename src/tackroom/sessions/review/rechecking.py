@@ -10,10 +10,10 @@ from tackroom.journal.events import Rechecked
 from tackroom.journal.log import Journal
 from tackroom.runtime.git.project import Project
 from tackroom.sessions.assembly.standalone import standalone_sandbox
-from tackroom.steps.judging import judge_files, protected_results
-from tackroom.steps.installing import has_approved_hosts, not_installed
-from tackroom.steps.run import Run
 from tackroom.steps.committing import subject_of
+from tackroom.steps.installing import has_approved_hosts, not_installed
+from tackroom.steps.judging import judge_files, protected_results
+from tackroom.steps.run import Run
 
 
 async def recheck(

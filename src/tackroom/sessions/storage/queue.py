@@ -20,12 +20,12 @@ from pydantic import TypeAdapter
 
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import AgentConfig
-from tackroom.core.errors import TackroomError, UsageError
+from tackroom.core.errors import StoreError, StoreUnavailable, TackroomError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
 from tackroom.core.workspace import Base
 from tackroom.journal.events import UserSaid
-from tackroom.journal.storage.database import Database, Transaction, prefix_range
+from tackroom.journal.storage.database import Database, Transaction, prefix_range, retry_while_unavailable
 from tackroom.journal.storage.index import KeyTaken
 from tackroom.journal.storage.store import Pack
 
@@ -122,11 +122,13 @@ class JobQueue:
     async def submit(self, job: Job, packs: Sequence[Pack] = ()) -> Job:
         """Queue a client's job with its files, and give the job that stands: this one, or an earlier one.
 
-        Raises `KeyTaken` if a session has the job's key. It is not retried, since a first attempt whose answer was
-        lost may have been carried out already.
+        Raises `KeyTaken` if a session has the job's key. It is retried while the database is away, unless its
+        commit was under way: that job may have been carried out already, and must not run twice.
         """
+        may_have_landed = False
 
         def insert(transaction: Transaction) -> Job | None:
+            nonlocal may_have_landed
             standing = put(transaction, job, replace=False)
             if job.start:
                 taken = "SELECT 1 FROM sessions WHERE project = ? AND agent = ? AND key = ?"
@@ -135,9 +137,18 @@ class JobQueue:
             if standing is job:
                 for pack in packs:
                     pack.put(transaction)
+            may_have_landed = standing is job
             return standing
 
-        while (standing := await self._database.write(insert)) is None:
+        async def attempt() -> Job | None:
+            try:
+                return await self._database.write(insert)
+            except StoreUnavailable as error:
+                if may_have_landed:
+                    raise StoreError(f"Session {job.session} may or may not have been queued. {error}") from error
+                raise
+
+        while (standing := await retry_while_unavailable(attempt)) is None:
             # The job that was in the way has just been carried out, so there is room now.
             pass
         return standing
@@ -159,11 +170,11 @@ class JobQueue:
         """Remove a job that no event has carried out. A hold stays. False: the job was already gone."""
 
         def remove(transaction: Transaction) -> bool:
-            this = (job.session, job.id)
-            if transaction.execute("DELETE FROM jobs WHERE session = ? AND id = ? AND hold IS NULL", this).rowcount:
-                return True
+            # The update locks the row, so a hold cannot be lifted between the two and leave it empty.
             sql = "UPDATE jobs SET id = NULL, key = NULL, body = NULL WHERE session = ? AND id = ?"
-            return bool(transaction.execute(sql, this).rowcount)
+            removed = transaction.execute(sql, (job.session, job.id)).rowcount
+            transaction.execute("DELETE FROM jobs WHERE session = ? AND id IS NULL AND hold IS NULL", (job.session,))
+            return bool(removed)
 
         return await self._database.write(remove, retry=True)
 

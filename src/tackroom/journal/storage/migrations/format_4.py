@@ -5,11 +5,13 @@ JSON, and on no class, so that it goes on meaning the same whatever becomes of t
 """
 
 import json
+import re
 from typing import Any
 
 from tackroom.journal.storage.database import Transaction
 
 _EVENTS_AT_A_TIME = 2000
+_DIGEST = re.compile("[0-9a-f]{32,}")
 _REPLACED = (
     "DROP TABLE orders",
     "DROP INDEX served_to_do",
@@ -97,8 +99,9 @@ def _index_events(transaction: Transaction) -> None:
                 if envelope["kind"] == "delegated":
                     delegations.append((session, envelope["data"]["child"]))
             except (ValueError, KeyError, TypeError, AttributeError):
-                # A damaged event is reported when its session is opened. It must not close the store to all others.
-                continue
+                # A damaged event is reported when its session is opened. It must not close the store to all others,
+                # and it keeps whatever may be the name of a blob, so that a prune leaves it repairable.
+                blob_names.append((" ".join(_DIGEST.findall(body)), session, seq))
         transaction.executemany("UPDATE events SET blob_names = ? WHERE session = ? AND seq = ?", blob_names)
         transaction.executemany("INSERT INTO delegations VALUES (?, ?) ON CONFLICT DO NOTHING", delegations)
         last = events[-1][:2]
