@@ -151,6 +151,8 @@ def test_with_a_full_disk_no_call_starts_and_the_session_resumes_when_there_is_r
     class FillsTheDisk(ScriptedModel):
         async def ask(self, request, on_text):
             if not self.requests:
+                # Free pages, such as a migration leaves, would still be room.
+                database.query("VACUUM")
                 database.query(f"PRAGMA max_page_count = {database.query('PRAGMA page_count')[0][0]}")
             return await super().ask(request, on_text)
 
