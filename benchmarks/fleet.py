@@ -28,7 +28,7 @@ from tackroom.journal.log import Journal
 from tackroom.runtime.git.project import find_project
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks
-from tackroom.sessions.inputs import user_said
+from tackroom.sessions.inputs import user_message
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.opening import open_store
 from tackroom.sessions.review.changes import change_request
@@ -76,7 +76,7 @@ async def measure(folder: Path, fleet, outside, asked: argparse.Namespace) -> No
     async def one(number: int) -> str:
         async with room:
             spec = AgentSpec(replace(config, model=script_for(folder, outside.url, number)), project)
-            result = await service.for_agent(spec).start(StartRequest(user_said("Do it")), RunCallbacks())
+            result = await service.for_agent(spec).start(StartRequest(user_message("Do it")), RunCallbacks())
             while result.status == "waiting":
                 # The last command is unknown too, if the request's connection was still open at its snapshot.
                 is_request = result.pending[0].arguments["command"].startswith("curl")
