@@ -43,6 +43,8 @@ class Decision:
     # What a standing approval of an `ask` covers.
     scopes: tuple[str, ...] = ()
     approvers: Approvers = ()
+    # No rule matched a network request, so the agent's `network` setting decided.
+    unlisted: bool = False
 
 
 @frozen

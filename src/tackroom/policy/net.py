@@ -172,9 +172,16 @@ class NetPolicy:
         scope = f"net({request.host_pattern})"
         if policy.network == "ask" and is_private_address(request.host):
             # No approval could open it, so nobody is asked.
-            return Decision("deny", "network: a private address needs a rule", policy.network_source, request.url)
+            return Decision(
+                "deny", "network: a private address needs a rule", policy.network_source, request.url, unlisted=True
+            )
         return Decision(
-            policy.network, f"network: {policy.network}", policy.network_source, part=request.url, scopes=(scope,)
+            policy.network,
+            f"network: {policy.network}",
+            policy.network_source,
+            part=request.url,
+            scopes=(scope,),
+            unlisted=True,
         )
 
     def denies(self, request: NetRequest) -> bool:
@@ -188,8 +195,7 @@ class NetPolicy:
 
         No `allow` beats a rule that restricts, so one is offered only where no rule matched.
         """
-        unlisted = decision.rule.startswith("network:")
-        return Refusal(request, decision.rule, decision.source, rules_allowing(request) if unlisted else ())
+        return Refusal(request, decision.rule, decision.source, rules_allowing(request) if decision.unlisted else ())
 
     async def admit(
         self, request: NetRequest, body: RequestBody, secrets: tuple[str, ...], call: str | None

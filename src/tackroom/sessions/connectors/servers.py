@@ -128,7 +128,7 @@ async def _http_transport(location: ServerLocation, connector: Connector, agent:
     from tackroom.runtime.mcp.remote import HttpServer, net_request
 
     decision = NetPolicy(own_config(connector, agent).policy).decide(net_request(connector.url))
-    if not decision.rule.startswith("network:"):
+    if not decision.unlisted:
         raise ConnectorError(
             f"The connector {connector.name} cannot be used: the rule `deny {decision.rule}` ({decision.source}) "
             "covers its URL. Narrow the rule, or take the connector out."
