@@ -159,3 +159,12 @@ def test_an_organisations_rule_with_no_port_covers_the_port_that_a_project_opens
 def test_nobody_is_asked_about_a_private_address_that_no_approval_could_open():
     gate = policy(network="ask")
     assert [gate.decide(NetRequest(host, 443)).decision for host in ("10.0.0.1", "example.com")] == ["deny", "ask"]
+
+
+@pytest.mark.parametrize("network", ["ask", "deny"])
+def test_a_request_that_no_rule_matches_stays_unlisted_under_an_organisations_policy(network):
+    own = policy_config({"network": network})
+    governed = NetPolicy(replace(own, above=policy_config({"network": "allow"})))
+    decision = governed.decide(get("/"))
+    assert (decision.decision, decision.unlisted) == (network, True)
+    assert governed.refusal(get("/"), decision).allow == rules_allowing(get("/"))

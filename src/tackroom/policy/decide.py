@@ -79,7 +79,7 @@ def strictest_of(decisions: Sequence[Decision]) -> Decision:
     asks = [each for each in decisions if each.decision == "ask"]
     scopes = tuple(dict.fromkeys(scope for each in asks for scope in each.scopes))
     approvers = tuple(dict.fromkeys(named for each in asks for named in each.approvers))
-    return Decision("ask", strictest.rule, strictest.source, part=strictest.part, scopes=scopes, approvers=approvers)
+    return replace(strictest, scopes=scopes, approvers=approvers)
 
 
 def approvers_of(rules: Iterable[Rule]) -> Approvers:
