@@ -164,7 +164,7 @@ def test_nobody_is_asked_about_a_private_address_that_no_approval_could_open():
 @pytest.mark.parametrize("network", ["ask", "deny"])
 def test_a_request_that_no_rule_matches_stays_unlisted_under_an_organisations_policy(network):
     own = policy_config({"network": network})
-    governed = NetPolicy(replace(own, above=policy_config({"network": "allow"})))
+    governed = NetPolicy(replace(own, above=parse_organisation(b"version: 1", "policy.yaml").policy))
     decision = governed.decide(get("/"))
     assert (decision.decision, decision.unlisted) == (network, True)
     assert governed.refusal(get("/"), decision).allow == rules_allowing(get("/"))

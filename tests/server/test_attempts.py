@@ -21,7 +21,7 @@ def test_attempts_are_approved_revised_shown_and_merged_as_one_session(server):
     session = waiting["session"]
     admin.approve(waiting)
     assert admin.at_rest(session)["answer"] == "Small."
-    assert "another task" in admin.post("/sessions", 409, project=project.name, task="Do it", key="k")
+    assert "which makes 2 attempts" in admin.post("/sessions", 409, project=project.name, task="Do it", key="k")
 
     visitor = Visitor(server, "person:admin")
     page = visitor.get(f"/sessions/{session}").text
