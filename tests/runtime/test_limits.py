@@ -50,7 +50,10 @@ async def test_a_command_that_takes_too_much_memory_is_killed_and_the_sandbox_li
 
 async def test_a_burst_of_processes_is_stopped_and_the_next_command_has_room(limited):
     workspace, sleep = await limited(processes=20), unique_sleep()
-    job = await workspace.sandbox.start_job("touch /tmp/mark; sleep 600")
+    idle = unique_sleep()
+    job = await workspace.sandbox.start_job(f"touch /tmp/mark; {idle}")
+    # The burst would leave the job no room for its own processes, so those come first.
+    await until(lambda: running(idle))
     stuck = await run(workspace, f"for _ in {{1..60}}; do setsid {sleep} & done")
     leave = f"import subprocess; [subprocess.Popen({sleep.split()}, start_new_session=True) for _ in range(60)]"
     left = await run(workspace, f"python3 -c {shlex.quote(leave)}")
