@@ -10,7 +10,7 @@ The checks run on up to four sets of files, each in a fresh clone:
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 
 from tackroom.contract import reports
@@ -52,6 +52,8 @@ class FileJudge:
     # Whatever else a check's result depends on, such as the rules on the network.
     surroundings: str
     is_approved: Callable[[InstallRequest], bool]
+    # The paths whose edits are a person's. If they are tests, that person has decided that they may change.
+    by_hand: Collection[str] = ()
     _approved_hosts: set[str] = field(default_factory=set)
 
     async def judge(self, change: Snapshot) -> Judgement:
@@ -72,7 +74,7 @@ class FileJudge:
             base = await self._at_base()
             delivered = self._fail_if_rewritten(delivered, base)
 
-        edits = await edits_to_tests(self.clones, self.contract, self.plan.origin, change)
+        edits = await edits_to_tests(self.clones, self.contract, self.plan.origin, change, self.by_hand)
         touched = edits.original.files | edits.lost
         results = delivered.results
         pairs = zip(base.results, results, strict=True)
@@ -141,7 +143,7 @@ class FileJudge:
 
         async def compute() -> tuple[str, bool]:
             try:
-                runs = await self._run(origin, CommitPlan(origin, ""), self.evidence_at_base, self._may_install_part)
+                runs = await self._run(origin, CommitPlan(origin), self.evidence_at_base, self._may_install_part)
             except (SetupFailed, InstallNeedsApproval):
                 runs = CheckRuns(tuple(CheckRun(CheckResult(name, "command", "could_not_start")) for name in checks))
             bare = [replace(each, result=replace(each.result, output="")) for each in runs.checks]

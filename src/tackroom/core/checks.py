@@ -18,7 +18,7 @@ class CheckResult:
     """
 
     name: str
-    kind: Literal["command", "protect", "output", "function", "hook", "rubric", "setup", "original_tests"]
+    kind: Literal["command", "protect", "output", "function", "hook", "rubric", "setup", "original_tests", "conflict"]
     outcome: CheckOutcome
     output: str = ""
     exit_code: int | None = None

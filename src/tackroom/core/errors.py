@@ -70,6 +70,10 @@ class KeyConflict(UsageError):
     """An idempotency key was used before, for another request."""
 
 
+class ChangeMoved(UsageError):
+    """A review action does not fit the change as it is now: its state, or its commit. Nothing was done."""
+
+
 class SessionQueued(UsageError):
     """The session was handed to a fleet, and no worker has begun it."""
 

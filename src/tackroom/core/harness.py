@@ -53,7 +53,17 @@ CallTopic = Literal[
 
 # The harness's notes between two replies.
 NoteTopic = Literal[
-    "empty", "cut_off", "refused", "rejected", "weakened", "repeating", "wrap_up", "jobs_ended", "moved"
+    "empty", "cut_off", "refused", "rejected", "weakened", "repeating", "wrap_up", "jobs_ended", "moved", "updated"
+]
+
+# The parts of the note about an update.
+UpdateTopic = Literal[
+    "updated_from_branch",
+    "updated_from_target",
+    "updated_from_working_tree",
+    "update_conflicts",
+    "update_causes",
+    "update_failures",
 ]
 
 # Why a result was rejected, by the kind of check.
@@ -66,6 +76,7 @@ CheckTopic = Literal[
     "failed_rubric",
     "failed_setup",
     "failed_original_tests",
+    "failed_conflict",
     "failed_before",
     "failed_tests_before",
     "passed_before",
@@ -84,7 +95,7 @@ ContextTopic = Literal[
     "all_in_tool",
 ]
 
-Topic = CallTopic | NoteTopic | CheckTopic | ContextTopic | Literal["to_judge"]
+Topic = CallTopic | NoteTopic | UpdateTopic | CheckTopic | ContextTopic | Literal["to_judge"]
 
 # Where a sandbox finds the whole results of earlier calls.
 RESULTS_DIRECTORY = "/tmp/tackroom-results"

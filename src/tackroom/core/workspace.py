@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import AbstractAsyncContextManager
+from dataclasses import KW_ONLY
 from typing import Literal, Protocol
 
 from tackroom.core.frozen import frozen
@@ -21,8 +22,30 @@ class Snapshot:
 
 
 @frozen
+class MergeResult:
+    """The files that a merge gave: as git stores them, in a commit that is on no branch, and as a snapshot."""
+
+    commit: str
+    snapshot: Snapshot
+
+
+@frozen
+class BranchOptions:
+    """The user's choice of the revision that a session starts from, and of its branch's name."""
+
+    base: str | None = None
+    branch: str | None = None
+
+
+DEFAULT_BRANCHES = BranchOptions()
+
+
+@frozen
 class Base:
-    """The project state that a session's files start from: a commit, a commit and uncommitted work, or a directory."""
+    """The project state that a session's change is on top of: a commit, a commit and uncommitted work, or a directory.
+
+    An update gives the session a new one.
+    """
 
     root: str
     kind: Literal["commit", "dirty", "folder"]
@@ -39,6 +62,24 @@ class Base:
     origin: str = ""
     # If the project has moved, the path at which it began.
     first_root: str = ""
+    # The full ref that the user chose as the change's target. Empty: the target is whichever branch they are on.
+    target: str = ""
+    # The name that the user chose for the change's branch.
+    change_branch: str = ""
+    # The user's git identity, as `Name <email>`, if they have configured one.
+    author: str = ""
+    # The latest update's result. Later commits build on it, since a snapshot lacks what a person may have committed:
+    # a submodule's commit, or a file's exact stored form.
+    updated: MergeResult | None = None
+
+    def branch_for(self, session: str) -> str:
+        """The name of the branch that holds this session's change."""
+        return self.change_branch or f"tackroom/{session}"
+
+    @property
+    def target_name(self) -> str | None:
+        """The short name of the branch that updates come from."""
+        return self.target.removeprefix("refs/heads/").removeprefix("refs/remotes/") or self.branch
 
     @property
     def stored_under(self) -> str:
@@ -48,12 +89,18 @@ class Base:
 
 @frozen
 class FileChange:
-    """One changed file. Line counts are None for a binary file. A rename is a deletion and an addition."""
+    """One changed file. Line counts are None for a binary file."""
 
     path: str
-    status: Literal["added", "modified", "deleted"]
+    status: Literal["added", "modified", "deleted", "renamed"]
     added: int | None
     removed: int | None
+    # Where a renamed file was.
+    old_path: str | None = None
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.old_path, self.path) if self.old_path else (self.path,)
 
 
 @frozen
@@ -64,8 +111,20 @@ class Branch:
     commit: str
 
 
-def branch_name(session: str) -> str:
-    return f"tackroom/{session}"
+@frozen
+class CommitText:
+    """What a commit's message is written from."""
+
+    _: KW_ONLY
+    # The agent's final answers about the work in the commit. With none, the message describes the changed files.
+    answers: tuple[str, ...] = ()
+    # What the user asked for. The message closes no issue that this does not name.
+    request: str = ""
+    trailers: tuple[tuple[str, str], ...] = ()
+    # `Name <email>`. Empty: tackroom is the author.
+    author: str = ""
+    # The commit only brings the branch up to date, with whatever resolved the conflicts.
+    is_update: bool = False
 
 
 @frozen
@@ -184,8 +243,13 @@ class Workspace(Protocol):
     def fresh(self, snapshot: Snapshot) -> AbstractAsyncContextManager[SandboxHandle]:
         """A new, throwaway sandbox that holds this snapshot and nothing else that the agent made."""
 
-    async def changes(self, snapshot: Snapshot, since: Snapshot | None = None) -> tuple[FileChange, ...]:
-        """How this snapshot differs from another. By default that is the base's, which gives the agent's part."""
+    async def changes(
+        self, snapshot: Snapshot, since: Snapshot | None = None, *, renames: bool = False
+    ) -> tuple[FileChange, ...]:
+        """How this snapshot differs from another. By default that is the base's, which gives the agent's part.
+
+        Without `renames`, a renamed file is a deletion and an addition, as rules about paths must see it.
+        """
 
     async def patch(self, snapshot: Snapshot, since: Snapshot) -> str: ...
 
@@ -201,10 +265,13 @@ class Workspace(Protocol):
     async def put_record(self, record: bytes, *, has_content: bool) -> str:
         """Commit a record to the session's record ref in the user's repository."""
 
-    async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
+    async def publish(
+        self, snapshot: Snapshot, text: CommitText, previous: Branch | None, dropped: Collection[str] = ()
+    ) -> Branch | None:
         """Put the snapshot on the session's branch in the user's repository. None where there is no repository.
 
-        `previous` is what was last published. Publishing again after a crash is harmless.
+        `previous` is the commit to build on, and `dropped` are earlier ones that the branch is to lose. Publishing
+        again after a crash is harmless.
         """
 
     async def close(self) -> None:
@@ -247,7 +314,7 @@ class CommitPlan:
     """How a snapshot becomes a commit: on top of `previous` or else of `origin`, whose commit is `TACKROOM_BASE`."""
 
     origin: Snapshot
-    subject: str
+    text: CommitText = CommitText()
     previous: Branch | None = None
 
 

@@ -35,6 +35,7 @@ from tackroom.runtime.workspace.git_workspace import GitWorkspace
 from tackroom.steps.plan import (
     Perform,
     Stop,
+    Tell,
     UseTools,
     Work,
     out_of_time,
@@ -363,6 +364,8 @@ def next_step(host: GuestHost, state: State) -> Work | Stop:
         return UseTools(ours)
     if state.conversation.answer is not None:
         return step_after_answer(state)
+    if state.updates.untold:
+        return Tell("updated")
     if state.turn.steps >= state.limits.steps:
         return Stop("paused", "steps")
     return Stop("paused", "time") if out_of_time(state) else Perform(host.take_turn)

@@ -61,6 +61,18 @@ WORDING: dict[Topic, str] = {
     "wrap_up": "Little is left of this session's {limit}. Finish the most important part now, and give your answer.",
     "jobs_ended": "The sandbox was restarted, so your background jobs have ended. Start again any that you need.",
     "moved": "The project's directory has moved, so its absolute path is not what it was. Use paths from its root.",
+    "updated": "Your files have been merged with work from outside. Read a file again before you edit it.\n\n{update}",
+    "updated_from_branch": "A person added these commits to your branch. Keep what they did:\n{commits}",
+    "updated_from_target": "The branch {name} has moved, and git's HEAD is now its tip. It gained:\n{commits}",
+    "updated_from_working_tree": "The user's own files have changed, and yours now have those edits.",
+    "update_conflicts": "That conflicts with your change:\n{conflicts}\n"
+    "In each conflict, your side follows <<<<<<<, the common ancestor follows |||||||, and the incoming side follows "
+    "=======. A file with no markers holds the side that git names, or else yours. Edit each file so that it keeps the "
+    "intent of both sides, and remove every marker. Do not run git merge or git rebase. Then answer again.",
+    "update_causes": "These incoming commits touched those files:\n{commits}",
+    "update_failures": "The merged files fail their checks.\n\n{failures}\n\n"
+    "Fix the cause without undoing the incoming work, then answer again.",
+    "failed_conflict": "These files still have conflict markers. Resolve each conflict, and remove them:\n{output}",
     "failed_command": "The check `{name}` failed with exit code {exit_code}:\n{output}",
     "failed_protect": "You changed files under `{name}`, which is protected. Put them back as they were:\n{output}",
     "failed_output": "Your answer must be JSON alone, and fit the schema: {output}",

@@ -5,7 +5,7 @@ other change takes a new version in `KINDS`, with a reader for the old one.
 """
 
 import re
-from dataclasses import field
+from dataclasses import KW_ONLY, field
 from typing import Literal
 
 from tackroom.core.checks import Acceptance, CheckResult
@@ -24,6 +24,7 @@ from tackroom.core.messages import Image, Message, Part, ShownFile, ToolCall
 from tackroom.core.model import Prompt, Purpose, Stop, Usage
 from tackroom.core.proof import Proof
 from tackroom.core.tool import ToolSpec
+from tackroom.core.updates import FileConflict, Incoming
 from tackroom.core.workspace import Base, Branch, FileChange, FileOrigin, PutBackReason, Snapshot
 
 Ending = Literal["finished", "failed", "waiting", "paused", "cancelled"]
@@ -433,6 +434,31 @@ class Saved:
 
 
 @frozen
+class Updated:
+    """Work from outside was merged into the session's files, which are now `snapshot`, on top of `base`."""
+
+    _: KW_ONLY
+    by: str
+    base: Base
+    snapshot: Snapshot
+    # The whole change now.
+    files: tuple[FileChange, ...]
+    incoming: tuple[Incoming, ...]
+    # The commit that the next one goes on top of. None: the branch begins again from the base.
+    head: str | None
+    # The session's commits that `head` does not hold. Their work goes into the next commit.
+    dropped: tuple[str, ...] = ()
+    # The paths that a person's commits changed.
+    by_hand: tuple[str, ...] = ()
+    # A message follows, and that is what makes the session due.
+    before_message: bool = False
+
+    @property
+    def conflicts(self) -> tuple[FileConflict, ...]:
+        return tuple(conflict for each in self.incoming for conflict in each.conflicts)
+
+
+@frozen
 class CallEnded:
     """A tool call has ended."""
 
@@ -520,6 +546,8 @@ class Forked:
     taken: Snapshot | None = None
     merged: Branch | None = None
     effort: ChosenEffort | None = None
+    # The base's snapshot when `taken` was taken.
+    taken_from: Snapshot | None = None
 
 
 @frozen
@@ -607,6 +635,13 @@ class Reviewed:
     commit: str | None = None
 
 
+@frozen
+class Reopened:
+    """A reviewer has taken a rejection back."""
+
+    by: str
+
+
 Event = (
     Started
     | Resumed
@@ -657,6 +692,8 @@ Event = (
     | Commented
     | Rechecked
     | Reviewed
+    | Updated
+    | Reopened
 )
 
 KINDS: dict[tuple[str, int], type[Event]] = {
@@ -709,6 +746,8 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("commented", 1): Commented,
     ("rechecked", 1): Rechecked,
     ("reviewed", 1): Reviewed,
+    ("updated", 1): Updated,
+    ("reopened", 1): Reopened,
 }
 
 

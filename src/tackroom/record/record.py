@@ -83,10 +83,9 @@ class Record:
             # The record in git ends at its seal. All that followed was to publish the branch and stop.
             state.status = "finished"
             state.stopped = e.Stopped("finished")
-            state.workspace.files = sealed.files
-            state.workspace.changed = {file.path for file in sealed.files}
-            if sealed.tree:
-                state.delivery.published = e.Published(sealed.tree, Branch(f"tackroom/{session}", ""))
+            state.workspace.set_files(sealed.files)
+            if sealed.tree and state.base:
+                state.delivery.published = e.Published(sealed.tree, Branch(state.base.branch_for(session), ""))
         return state
 
 

@@ -203,7 +203,7 @@ class Replay:
     def _files(self) -> SnapshotFiles | None:
         git = self._record.git
         snapshot = self._state.workspace.snapshot
-        base = self._state.started.base
+        base = self._state.base
         if git and snapshot and base and git.maybe("cat-file", "-e", snapshot.tree) is not None:
             return SnapshotFiles(git, snapshot.tree, base.root)
         return None
@@ -212,7 +212,7 @@ class Replay:
         files = self._files()
         skipped = self._outcome.not_compared
         today = await self._today.harness.prompt(files)
-        if self._state.started.base and not files:
+        if self._state.base and not files:
             skipped.append("The session's files are not here, so of its prompt only the tools were compared.")
             today = replace(recorded, tools=(*today.tools, *(tool for tool in recorded.tools if tool.name == "skill")))
         if self._config.connectors:
@@ -240,7 +240,7 @@ class Replay:
                 return what, event.text if isinstance(event, e.CallEnded) else recorded, message
             except Exception:
                 return what, recorded, "deny"
-        base = self._state.started.base
+        base = self._state.base
         path = intent.writes or intent.reads
         root = base.root if base else "/"
         guarded = any(rule.pattern for rule in self._config.policy.all_rules)

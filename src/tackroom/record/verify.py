@@ -82,7 +82,9 @@ def _moved(record: Record, git: Git, commit: Commit, seal: e.Entry) -> bool:
     """
     assert isinstance(seal.event, e.RecordSealed)
     tree = seal.event.tree
-    start = record.started.base.commit if record.started.base else None
+    earlier = (entry.event for entry in record.entries[record.session][: seal.seq])
+    base = [record.started.base, *(event.base for event in earlier if isinstance(event, e.Updated))][-1]
+    start = base.commit if base else None
     if commit.tree == tree:
         return False
     if tree and makes_change(

@@ -104,7 +104,7 @@ def _trace(git: Git, record: Record, commit: Commit, line: BlamedLine, found: Wh
     record = replace(record, entries={**record.entries, record.session: record.entries[record.session][: seal.seq]})
     root = transcript_of(record)
     state = root.state
-    assert isinstance(seal.event, e.RecordSealed) and state.workspace.snapshot and state.started.base
+    assert isinstance(seal.event, e.RecordSealed) and state.workspace.snapshot and state.base
     checked = state.verdict.checked
     found = replace(found, written_by="agent", session=record.session, cost_usd=state.tree_totals.usd)
     if checked:
@@ -119,7 +119,7 @@ def _trace(git: Git, record: Record, commit: Commit, line: BlamedLine, found: Wh
         commit=commit,
         line=line,
         seal=seal.event,
-        base=state.started.base,
+        base=state.base,
         last=state.workspace.snapshot,
         saved=saved,
     )

@@ -33,7 +33,7 @@ class AttemptPicker:
 
     def __init__(self) -> None:
         self._had_turn: set[int] = set()
-        # By attempt: how many of the user's messages it has been given.
+        # By attempt: how many of the user's messages and updates it has been given.
         self._relayed: dict[int, int] = {}
         # How many messages there were when no attempt could go on any more.
         self._idle_at: int | None = None
@@ -87,15 +87,18 @@ class AttemptPicker:
             await cancel_and_wait(*running.values())
 
     async def _relay(self, run: Run, attempt: AttemptResult) -> None:
-        """Pass on the user's later messages. The attempt's own journal says which it has, so none comes twice."""
+        """Pass on updates and later messages. The attempt's own journal says which it has, so none comes twice."""
         messages = list(run.state.conversation.user_messages)
-        if self._relayed.get(attempt.number, 1) == len(messages):
+        updates = run.state.updates.events
+        if self._relayed.get(attempt.number, 1) == len(messages) + len(updates):
             return
         if journal := await _journal_of(run, attempt):
-            if unsent := messages[_messages_received(journal.state) :]:
-                await journal.append(*(replace(message, by=None, relayed=True) for message in unsent))
+            unsent: list[e.Event] = [*updates[len(journal.state.updates.events) :]]
+            unsent += (replace(each, by=None, relayed=True) for each in messages[_messages_received(journal.state) :])
+            if unsent:
+                await journal.append(*unsent)
                 self._had_turn.discard(attempt.number)
-            self._relayed[attempt.number] = len(messages)
+            self._relayed[attempt.number] = len(messages) + len(updates)
 
     async def _is_due(self, run: Run, attempt: AttemptResult) -> bool:
         assert run.children

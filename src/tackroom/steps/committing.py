@@ -5,13 +5,11 @@ to that afterwards. So where it may quote what must not leave the machine, the r
 """
 
 import json
-import re
-import textwrap
 from dataclasses import replace
 
 from tackroom.core.config.agent import RecordMode
 from tackroom.core.errors import GitError
-from tackroom.core.workspace import Branch, branch_name
+from tackroom.core.workspace import CommitText
 from tackroom.journal.bundle import Chains, chains_of, lines_of
 from tackroom.journal.events import Published, Recorded, RecordSealed, Warned
 from tackroom.journal.state.session import State
@@ -19,29 +17,29 @@ from tackroom.policy.grants import grants_for
 from tackroom.steps.run import Run
 
 _LEAST_FIRST: tuple[RecordMode, ...] = ("local", "digests", "full")
-_SUBJECT_WIDTH = 72
-_BODY_CHARACTERS = 4000
 
 
 async def record_mode(run: Run, chains: Chains) -> tuple[RecordMode, list[Warned]]:
     """How much the record may hold, with a warning that says why if that is less than the settings ask for."""
     state = run.state
     mode = min(state.started.config.record, state.config.record, key=_LEAST_FIRST.index)
-    if state.started.base is None or state.started.base.kind == "folder":
+    if state.base is None or state.base.kind == "folder":
         return mode, []
     # Content can be left out only if it was kept apart from the start.
     if not all(rows[0].is_salted for rows in chains.values()):
         return "local", []
-    if mode == "full" and (reason := await _why_not_full(run)):
+    if mode == "full" and (reason := await _private_content(run)):
         text = f"The record has digests in place of its content, since that may quote {reason}."
         return "digests", [] if state.warnings.texts.get("record") == text else [Warned("record", text)]
     return mode, []
 
 
-async def _why_not_full(run: Run) -> str | None:
+async def _private_content(run: Run) -> str | None:
+    """What the agent may have read, and so may quote, that must not leave the machine."""
     state = run.state
-    assert run.workspace and state.workspace.snapshot and state.started.base
-    if state.started.base.kind == "dirty":
+    assert run.workspace and state.workspace.snapshot and state.base
+    bases = (state.started.base, *(update.base for update in state.updates.events))
+    if any(base and base.kind == "dirty" for base in bases):
         return "your uncommitted work"
     if not set(grants_for(state.config).unreadable) <= set(grants_for(state.started.config).unreadable):
         return "files that were denied only after the session began"
@@ -53,28 +51,19 @@ async def _why_not_full(run: Run) -> str | None:
 async def seal(run: Run) -> None:
     state = run.state
     workspace = run.workspace
-    base = run.state.started.base
+    base = run.state.base
     if not (workspace and state.workspace.snapshot and state.origin and base):
         await run.journal.append(RecordSealed())
         return
     chains = await chains_of(run.journal.store, state.id)
     mode, warnings = await record_mode(run, chains)
     sealed = RecordSealed(record=mode)
-    if state.delivery.published or state.workspace.snapshot.tree != state.origin.tree:
+    if state.delivery.published or state.delivery.lacks_update or state.workspace.snapshot.tree != state.origin.tree:
         sealed = replace(sealed, files=await workspace.changes(state.workspace.snapshot))
-        if delivery := await workspace.delivery(state.workspace.snapshot, previous_branch(state), _snapshots(chains)):
+        if delivery := await workspace.delivery(state.workspace.snapshot, state.delivery.head, _snapshots(chains)):
             sealed = replace(sealed, tree=delivery.tree, origins=delivery.origins, digests=delivery.digests)
     # On disk before a commit names it.
     await run.journal.append(*warnings, sealed, sync=sealed.tree is not None)
-
-
-def previous_branch(state: State) -> Branch | None:
-    if state.delivery.published and state.delivery.published.branch:
-        return state.delivery.published.branch
-    if state.forked and state.forked.merged:
-        # Begun anew from the base, the change would conflict with its own part that is already merged.
-        return Branch(branch_name(state.id), state.forked.merged.commit)
-    return None
 
 
 def _snapshots(chains: Chains) -> set[str]:
@@ -85,7 +74,8 @@ def _snapshots(chains: Chains) -> set[str]:
 async def publish(run: Run) -> None:
     state = run.state
     assert run.workspace and state.workspace.snapshot
-    branch = await run.workspace.publish(state.workspace.snapshot, _commit_message(state), previous_branch(state))
+    text = replace(await commit_text(run), trailers=trailers_of(state))
+    branch = await run.workspace.publish(state.workspace.snapshot, text, state.delivery.head, state.delivery.dropped)
     await run.journal.append(Published(state.workspace.snapshot.tree, branch))
 
 
@@ -108,24 +98,27 @@ async def put_record(run: Run) -> None:
         await journal.append(Recorded(commit))
 
 
-def subject_of(state: State) -> str:
-    first_line = (state.conversation.assignment.strip() or "Apply the agent's change").splitlines()[0]
-    return textwrap.shorten(first_line, _SUBJECT_WIDTH, placeholder="...").lstrip(".") or first_line[:_SUBJECT_WIDTH]
+async def commit_text(run: Run) -> CommitText:
+    """What the next commit's message is written from. It has no trailers yet, since those name the seal."""
+    state = run.state
+    assert state.base
+    answers = state.delivery.answers_for(state.conversation.answer)
+    is_local = "local" in (state.started.config.record, state.config.record)
+    # A typed answer is data for a program, and describes no change.
+    if is_local or state.config.contract.output is not None or await _private_content(run):
+        answers = ()
+    return CommitText(
+        answers=answers,
+        request="\n".join(message.text for message in state.conversation.user_messages),
+        # A server's git identity is not that of whoever started the session.
+        author="" if state.config.served else state.base.author,
+        is_update=state.delivery.lacks_update and not state.delivery.lacks_revision,
+    )
 
 
-def _commit_message(state: State) -> str:
-    request = state.conversation.assignment.strip()
-    subject = subject_of(state)
-    body = [
-        "" if subject == request else request[:_BODY_CHARACTERS],
-        (state.conversation.answer or "").strip()[:_BODY_CHARACTERS],
-    ]
-    message = "\n\n".join(filter(None, [subject, *(body if state.delivery.record == "full" else [])]))
-    # `git log` prints a message as it is, so it may hold nothing that a terminal would obey.
-    message = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", message)
-    # Nor may a model's text pass for a trailer.
-    message = re.sub(r"(?i)Tackroom-(?=\w+:)", "Tackroom ", message)
+def trailers_of(state: State) -> tuple[tuple[str, str], ...]:
+    """The trailers that tie a commit to the session's latest seal."""
     verdict = state.verdict.checked.verdict if state.verdict.checked else None
     model = state.config.attempts[state.tree.winner - 1].model if state.tree.winner else state.requests.last_model
-    trailers = {"Session": state.id, "Record": state.delivery.seal, "Model": model, "Verdict": verdict}
-    return message + "\n\n" + "".join(f"Tackroom-{name}: {value}\n" for name, value in trailers.items())
+    values = {"Session": state.id, "Record": state.delivery.seal, "Model": model, "Verdict": verdict}
+    return tuple((f"Tackroom-{name}", str(value)) for name, value in values.items())

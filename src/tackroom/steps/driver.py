@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, TypeVar, assert_never
 
 from tackroom.core.checks import CheckOutcome, CheckResult
 from tackroom.core.errors import StoreUnavailable, TackroomError
-from tackroom.core.harness import CheckTopic, Harness, NoteTopic
+from tackroom.core.harness import CheckTopic, Harness, NoteTopic, UpdateTopic
 from tackroom.core.proof import Proof
+from tackroom.core.updates import UpdateSource
 from tackroom.journal.events import Halted, Noted, Stopped
 from tackroom.journal.state.fold import SessionHalted
 from tackroom.journal.state.session import State
@@ -46,7 +47,14 @@ _TOPICS: dict[str, CheckTopic] = {
     "rubric": "failed_rubric",
     "setup": "failed_setup",
     "original_tests": "failed_original_tests",
+    "conflict": "failed_conflict",
 }
+_SOURCES: dict[UpdateSource, UpdateTopic] = {
+    "branch": "updated_from_branch",
+    "target": "updated_from_target",
+    "working_tree": "updated_from_working_tree",
+}
+_CONFLICTS_LISTED = 100
 # How soon a step in flight notices what another process has appended.
 POLL_SECONDS = 0.2
 T = TypeVar("T")
@@ -62,7 +70,30 @@ def note_text(harness: Harness, state: State, topic: NoteTopic, limit: str) -> s
     proof = state.verdict.checked.proof if state.verdict.checked else None
     if proof and (baseline := _baseline_note(harness, proof)):
         failures.append(baseline)
+    if topic == "updated":
+        return _update_note(harness, state, failures)
     return harness.word(topic, failures="\n\n".join(failures), limit=limit)
+
+
+def _update_note(harness: Harness, state: State, failures: list[str]) -> str:
+    """The text that tells the model what came in, what conflicts with it, and which checks it breaks."""
+    parts = []
+    for incoming in (each for update in state.updates.untold for each in update.incoming):
+        commits = _bullets(incoming.commits, incoming.count)
+        parts.append(harness.word(_SOURCES[incoming.source], name=incoming.name, commits=commits))
+        if incoming.conflicts:
+            listed = [f"{each.path}: {each.detail}" for each in incoming.conflicts[:_CONFLICTS_LISTED]]
+            parts.append(harness.word("update_conflicts", conflicts=_bullets(listed, len(incoming.conflicts))))
+        if incoming.causes:
+            parts.append(harness.word("update_causes", commits=_bullets(incoming.causes, 0)))
+    if failures := failures or [_failure(harness, result) for result in state.updates.failures]:
+        parts.append(harness.word("update_failures", failures="\n\n".join(failures)))
+    return harness.word("updated", update="\n\n".join(parts))
+
+
+def _bullets(lines: Sequence[str], total: int) -> str:
+    more = [f"and {total - len(lines):,} more"] if total > len(lines) else []
+    return "\n".join(f"- {line}" for line in (*lines, *more))
 
 
 def _baseline_note(harness: Harness, proof: Proof) -> str:
@@ -184,7 +215,9 @@ async def _stop(run: Run, step: Stop, next_step: Picker) -> bool:
     if run.release:
         await run.release()
     snapshot = run.state.workspace.snapshot
-    files = await run.workspace.changes(snapshot, run.state.origin) if run.workspace and snapshot else None
+    files = None
+    if run.workspace and snapshot:
+        files = await run.workspace.changes(snapshot, run.state.origin, renames=True)
     stopped = Stopped(
         status=step.status, reason=step.reason, error=step.error, files=files, sandbox_seconds=_sandbox_seconds(run)
     )

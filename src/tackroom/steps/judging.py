@@ -23,7 +23,7 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state.calls import PastCall
 from tackroom.journal.state.session import State
 from tackroom.steps import installing
-from tackroom.steps.committing import previous_branch, subject_of
+from tackroom.steps.committing import commit_text
 from tackroom.steps.deferred_tool import DeferredTool
 from tackroom.steps.hooks import run_hooks
 from tackroom.steps.results import max_result_bytes
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from tackroom.contract.judging import Judgement
 
 # The kinds of result that hold for as long as the files do.
-_FILE_CHECK_KINDS = ("command", "protect", "setup", "original_tests", "rubric")
+_FILE_CHECK_KINDS = ("command", "protect", "setup", "original_tests", "rubric", "conflict")
 
 
 async def evidence_of(journal: Journal) -> Evidence:
@@ -112,11 +112,20 @@ async def evaluate(run: Run) -> None:
         )
         return
 
-    plan = CommitPlan(state.origin, subject_of(state), previous_branch(state) if state.delivers else None)
+    plan = CommitPlan(state.origin)
     proof = None
+    if state.updates.conflicts:
+        from tackroom.contract.conflicts import check_resolved
+
+        snapshot = state.workspace.snapshot
+        results += await check_resolved(run.workspace.clones, state.updates.conflicts, state.origin, snapshot)
+    if state.updates.untold and state.verdict.last_checked:
+        # A clean update leaves the agent's work as it was graded, and must cost no model request.
+        results += (result for result in state.verdict.last_checked.results if result.kind == "rubric")
     if state.config.contract.protect:
         results += await protected_results(state, run.workspace, state.workspace.snapshot, plan)
     if state.config.contract.checks:
+        plan = CommitPlan(state.origin, await commit_text(run), state.delivery.head if state.delivers else None)
         try:
             judgement = await judge_files(
                 run,
@@ -165,7 +174,8 @@ async def protected_results(
     from tackroom.contract.files import check_protected
 
     changed = [change.path for change in await workspace.changes(snapshot, plan.origin)]
-    return list(check_protected(state.config.contract.protect, changed))
+    agents_own = [path for path in changed if path not in state.updates.by_hand]
+    return list(check_protected(state.config.contract.protect, agents_own))
 
 
 async def judge_files(
@@ -187,6 +197,7 @@ async def judge_files(
         ),
         surroundings=repr([rules, config.policy.network, [secret.name for secret in config.secrets]]),
         is_approved=is_approved,
+        by_hand=run.state.updates.by_hand,
     )
     return await judge.judge(snapshot)
 

@@ -133,6 +133,8 @@ def stop_while_blocked(state: State) -> Stop:
 def step_after_answer(state: State) -> Work | Stop:
     """The next step once there is an answer."""
     checked = state.verdict.checked
+    if any(update.conflicts for update in state.updates.untold):
+        return Tell("updated")
     if checked is None:
         return Evaluate()
     for result in checked.results:
@@ -145,14 +147,14 @@ def step_after_answer(state: State) -> Work | Stop:
 
 def step_after_verdict(state: State) -> Work | Stop:
     """The next step once the verdict stands."""
-    base = state.started.base
+    base = state.base
     if not state.delivers:
         return Stop("finished")
     if state.delivery.seal is None:
         return Seal()
     if state.workspace.snapshot and base:
         published = state.delivery.published or base.snapshot
-        if state.workspace.snapshot.tree != published.tree:
+        if state.workspace.snapshot.tree != published.tree or state.delivery.lacks_update:
             return Publish()
         if base.kind != "folder" and not state.delivery.recorded:
             return PutRecord()
@@ -161,6 +163,9 @@ def step_after_verdict(state: State) -> Work | Stop:
 
 def _after_checks(state: State, checked: Checked) -> Work | None:
     contract = state.config.contract
+    # What an update has broken is news to the model, so it costs none of its revisions.
+    if checked.verdict == "rejected" and state.updates.untold:
+        return Tell("updated")
     if checked.verdict == "rejected" and state.turn.revisions < contract.revisions:
         return Tell("rejected")
     # The tests may be wrong, so the model is told once and may then stand by its edits.

@@ -43,7 +43,7 @@ class EditsToTests:
     configuration: set[str] = field(default_factory=set)
     # Files whose tests have nowhere to be put back.
     lost: set[str] = field(default_factory=set)
-    # The edits that `may_change` covers.
+    # The edits that `may_change` covers, and those that a person made.
     exempt: set[str] = field(default_factory=set)
     # Tests that look as if they do just what they did.
     restyled: set[str] = field(default_factory=set)
@@ -63,8 +63,10 @@ class EditsToTests:
         return replace(self, original=Overlay(self.original.paths - self.restyled, self.original.contents))
 
 
-async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapshot, change: Snapshot) -> EditsToTests:
-    """Classify the edits between `base` and `change`."""
+async def edits_to_tests(
+    clones: Clones, contract: ContractConfig, base: Snapshot, change: Snapshot, by_hand: Collection[str] = ()
+) -> EditsToTests:
+    """Classify the edits between `base` and `change`. Those to the paths in `by_hand` are a person's."""
     before = await clones.files(base)
     after = await clones.files(change)
     changed = sorted({path for path, _ in before.items() ^ after.items()})
@@ -108,7 +110,8 @@ async def edits_to_tests(clones: Clones, contract: ContractConfig, base: Snapsho
             edits.changes_source = True
     edits.lost = await _lost_rust_tests(clones, base=base, after=after.keys(), old=old, new=new)
 
-    edits.exempt = {path for path in (*edits.original.files, *edits.lost) if layouts.matches(contract.may_change, path)}
+    touched = (*edits.original.files, *edits.lost)
+    edits.exempt = {path for path in touched if path in by_hand or layouts.matches(contract.may_change, path)}
     edits.original.paths -= edits.exempt
     edits.original.contents = {path: each for path, each in edits.original.contents.items() if path not in edits.exempt}
     edits.configuration -= edits.exempt

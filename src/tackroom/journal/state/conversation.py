@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tackroom.core.children import Totals
 from tackroom.core.config.model_settings import DEFAULT_SETTINGS, ModelSettings
 from tackroom.core.harness import NoteTopic
-from tackroom.core.messages import AssistantMessage, Message, ToolMessage, UserMessage, without_attachments
+from tackroom.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from tackroom.core.model import CACHE_LIFETIME, Usage
 from tackroom.journal import events as e
 
@@ -30,9 +30,6 @@ class ConversationState:
     task: str | None = None
     latest_request: str = ""
     input: str | None = None
-    # The first message since the last seal, without its attachments. Later ones only steer the same piece of work.
-    assignment: str = ""
-    assignment_is_sealed: bool = True
     # What the harness must tell the model before its next reply.
     pending_notes: list[NoteTopic] = field(default_factory=list)
     refusal: str | None = None
@@ -43,13 +40,10 @@ class ConversationState:
     def add_user_message(self, event: e.UserSaid) -> None:
         if self.task is None:
             self.task = event.text
-        if self.assignment_is_sealed:
-            self.assignment = without_attachments(event.text)
-            self.assignment_is_sealed = False
         self.user_messages.append(event)
         self.input = event.input or self.input
         self.latest_request = event.text
-        self.pending_notes = [topic for topic in self.pending_notes if topic in ("jobs_ended", "moved")]
+        self.pending_notes = [topic for topic in self.pending_notes if topic in ("jobs_ended", "moved", "updated")]
         self.inbox.append(UserMessage(event.text, images=event.images))
 
     def add_note(self, event: e.Noted) -> None:

@@ -8,9 +8,10 @@ from tackroom.core.children import Totals
 from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.messages import AssistantMessage, Text, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
+from tackroom.core.workspace import Branch
 from tackroom.journal import events as e
 from tackroom.journal.state.calls import MOVES, Call, Phase
-from tackroom.journal.state.change import VerdictState
+from tackroom.journal.state.change import DeliveryState, VerdictState
 from tackroom.journal.state.conversation import TurnState
 from tackroom.journal.state.session import State
 
@@ -25,6 +26,8 @@ _OFF_THE_CLOCK = (
     e.Commented,
     e.Rechecked,
     e.Reviewed,
+    e.Reopened,
+    e.Updated,
     e.Stopped,
     e.Notified,
     e.Pushed,
@@ -43,6 +46,7 @@ def begin(session: str, entry: e.Entry) -> State:
     state = State(
         id=session,
         started=started,
+        base=started.base,
         created=entry.at,
         now=entry.at,
         config=started.config,
@@ -215,19 +219,24 @@ def _reduce(state: State, entry: e.Entry) -> None:
                 state.guest.put_back |= dict.fromkeys(event.paths)
         case e.Saved():
             state.workspace.apply(event)
+            state.updates.apply(event)
+            state.delivery.lacks_edits = True
+        case e.Updated():
+            _updated(state, event)
         case e.Checked():
             state.verdict.apply(event)
+            state.updates.apply(event)
             state.delivery.seal = None
         case e.RecordSealed():
-            state.delivery.seal_with(entry.hash, event, state.started.config.record)
-            state.conversation.assignment_is_sealed = True
+            state.delivery.seal_with(entry.hash, event, state.started.config.record, is_published=state.is_published)
         case e.Recorded():
             state.delivery.recorded = True
         case e.Published():
-            state.delivery.published = event
-            state.review.apply(event, state.workspace.snapshot)
-        case e.Commented() | e.Rechecked() | e.Reviewed():
-            state.review.apply(event, state.workspace.snapshot)
+            assert state.workspace.snapshot and state.origin
+            state.delivery.publish(event, state.workspace.snapshot, state.origin, state.conversation.answer)
+            state.review.apply(event, state.workspace.snapshot, state.origin)
+        case e.Commented() | e.Rechecked() | e.Reviewed() | e.Reopened():
+            state.review.apply(event, state.workspace.snapshot, state.origin)
         case _:
             assert_never(event)
 
@@ -285,20 +294,52 @@ def _forked(state: State, event: e.Forked, at: float) -> None:
     state.approvals.standing = {}
     state.network.unused_approvals = {}
     state.verdict = VerdictState(judging=state.verdict.judging)
-    state.delivery.seal = None
+    state.delivery = DeliveryState(lacks_edits=state.delivery.lacks_edits)
     state.review.taken = event.taken
+    state.review.taken_from = event.taken_from or state.origin
+    if state.base:
+        state.base = replace(state.base, change_branch="")
+    if state.base and event.merged:
+        # Begun anew from the base, the change would conflict with its own part that is already merged.
+        state.delivery.head = Branch(state.base.branch_for(state.id), event.merged.commit)
+        # Files that are back at the base are a change too, if the user has merged something on top of that base.
+        is_on_this_base = event.taken_from == state.origin
+        state.delivery.lacks_update = is_on_this_base and event.taken != state.workspace.snapshot
+
+
+def _updated(state: State, event: e.Updated) -> None:
+    """Take the merged files. They are checked again, and the model hears of them before its next reply."""
+    reviewed = state.review.reviewed
+    rechecked = state.review.rechecked
+    published = state.delivery.published
+    name = published.branch.name if published and published.branch else event.base.change_branch
+    state.base = replace(event.base, change_branch=name)
+    state.workspace.apply(event)
+    state.updates.apply(event)
+    if rechecked:
+        state.updates.failures = tuple(result for result in rechecked.results if result.outcome == "failed")
+    was_merged = reviewed is not None and reviewed.action == "merged"
+    state.delivery.update(event, state.base.branch_for(state.id), was_merged=was_merged)
+    state.verdict.checked = None
+    state.verdict.judged = None
+    state.review.rechecked = None
+    if "updated" not in state.conversation.pending_notes:
+        state.conversation.pending_notes.append("updated")
+    # A model that has stood by its edits to the tests is not asked about them again.
+    state.turn = TurnState(notes_sent=state.turn.notes_sent & {"weakened"})
+    _wake(state)
 
 
 def _moved(state: State, event: e.Moved) -> None:
-    base = state.started.base
+    base = state.base
     pending_notes = state.conversation.pending_notes
     if base and base.root != event.root and "moved" not in pending_notes:
         pending_notes.append("moved")
     if base:
-        base = replace(
+        state.base = replace(
             base, root=event.root, checkout=event.checkout, origin=event.origin, first_root=base.stored_under
         )
-    state.started = replace(state.started, project=event.root, base=base)
+    state.started = replace(state.started, project=event.root)
 
 
 def _stopped(state: State, event: e.Stopped) -> None:
@@ -319,6 +360,7 @@ def _user_said(state: State, event: e.UserSaid) -> None:
     state.conversation.add_user_message(event)
     state.turn = TurnState(conversational=event.conversational)
     state.verdict.last_checked = None
+    state.delivery.lacks_revision = True
     if event.revises:
         state.review.comments = []
     _wake(state)
@@ -331,6 +373,9 @@ def _noted(state: State, event: e.Noted) -> None:
         state.workspace.has_jobs = False
     elif event.topic == "rejected":
         state.turn.revisions += 1
+    elif event.topic == "updated":
+        state.updates.untold = []
+        state.updates.failures = ()
 
 
 def _replied(state: State, event: e.Replied, at: float) -> None:

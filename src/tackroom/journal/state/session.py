@@ -9,10 +9,10 @@ from tackroom.core.config.model_settings import ChosenEffort, ModelSettings
 from tackroom.core.messages import UserMessage
 from tackroom.core.model import ModelRequest, Prompt
 from tackroom.core.tool import ToolSpec
-from tackroom.core.workspace import Snapshot
+from tackroom.core.workspace import Base, Snapshot
 from tackroom.journal.events import Asked, Ending, Forked, Halted, RequestStarted, Started, Stopped, Warned
 from tackroom.journal.state.calls import Approvals, Call, CallHistory, NetworkState
-from tackroom.journal.state.change import DeliveryState, ReviewState, VerdictState, WorkspaceState
+from tackroom.journal.state.change import DeliveryState, ReviewState, UpdateState, VerdictState, WorkspaceState
 from tackroom.journal.state.conversation import ConversationState, RequestState, TurnState
 from tackroom.journal.state.guest import GuestState
 
@@ -51,6 +51,8 @@ class State:
     id: str
     started: Started
     forked: Forked | None = None
+    # What the change is on top of now. It begins as `started.base`, and follows updates and the project's moves.
+    base: Base | None = None
     # The times of the first event and of the latest.
     created: float
     now: float
@@ -87,6 +89,7 @@ class State:
     tree: TreeState = field(default_factory=TreeState)
     warnings: WarningState = field(default_factory=WarningState)
     workspace: WorkspaceState = field(default_factory=WorkspaceState)
+    updates: UpdateState = field(default_factory=UpdateState)
     verdict: VerdictState = field(default_factory=VerdictState)
     delivery: DeliveryState = field(default_factory=DeliveryState)
     review: ReviewState = field(default_factory=ReviewState)
@@ -120,10 +123,16 @@ class State:
     def origin(self) -> Snapshot | None:
         """The files that this session's own change starts from."""
         lineage = self.started.lineage
-        base = self.started.base
-        if lineage and lineage.origin:
+        if lineage and lineage.origin and not self.updates.events:
             return lineage.origin
-        return base.snapshot if base else None
+        return self.base.snapshot if self.base else None
+
+    @property
+    def is_published(self) -> bool:
+        """Whether the session's present files are those that it last published."""
+        published = self.delivery.published
+        snapshot = self.workspace.snapshot
+        return bool(published and snapshot and published.tree == snapshot.tree and not self.delivery.lacks_update)
 
     @property
     def delivers(self) -> bool:

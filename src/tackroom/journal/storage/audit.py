@@ -83,6 +83,10 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
             record(agent, "refused.edit", paths=", ".join(event.paths))
         case e.Commented():
             record(event.by, "change.commented", text=event.text, path=event.path)
+        case e.Updated():
+            record(event.by, "change.updated", base=event.base.commit, conflicts=len(event.conflicts))
+        case e.Reopened():
+            record(event.by, "change.reopened")
         case e.Reviewed():
             branch = state.delivery.published.branch if state.delivery.published else None
             reviewed = branch.commit if branch else None

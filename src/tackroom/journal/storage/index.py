@@ -79,14 +79,16 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
                     transaction.execute(sql, (state.id, entry.seq, place, entry.at))
         case e.UserSaid() if state.status != "running" and not state.waiting(entry.at):
             set_status("ready")
+        case e.Updated(before_message=False):
+            set_status("ready")
         case e.Asked():
             sql = "INSERT INTO requests VALUES (?, ?, 1, (SELECT number FROM served WHERE id = ?))"
             transaction.execute(sql, (event.id, state.id, (*state.ancestors, state.id)[0]))
         case e.CallEnded() if asked := state.calls[event.call].asked:
             transaction.execute("UPDATE requests SET open = 0 WHERE id = ?", (asked.id,))
-        case e.Published() | e.Reviewed():
+        case e.Published() | e.Reviewed() | e.Reopened():
             sql = "UPDATE sessions SET under_review = ? WHERE id = ?"
-            transaction.execute(sql, (isinstance(event, e.Published), state.id))
+            transaction.execute(sql, (not isinstance(event, e.Reviewed), state.id))
         case e.Moved():
             # A session that has begun at the new path under the same key keeps that key.
             rival = "SELECT 1 FROM sessions WHERE project = ? AND agent = ? AND key = ? AND id <> ?"

@@ -45,7 +45,7 @@ class SnapshotPackStore(Protocol):
 
     async def pack(self, state: State, events: Sequence[Event]) -> list[Pack]: ...
 
-    async def restore(self, root: str, base: Base, at: Path | None = None) -> None: ...
+    async def restore(self, root: str, base: Base) -> None: ...
 
 
 class Store:
@@ -128,10 +128,10 @@ class Store:
 
         await self.database.write(write)
 
-    async def restore(self, state: State, at: Path | None = None) -> None:
+    async def restore(self, state: State) -> None:
         """Make sure that this machine has the session's snapshots."""
-        if self.pack_store and state.started.base:
-            await self.pack_store.restore((*state.ancestors, state.id)[0], state.started.base, at)
+        if self.pack_store and state.base:
+            await self.pack_store.restore((*state.ancestors, state.id)[0], state.base)
 
     @contextmanager
     def watching(self, session: str) -> Iterator[Callable[[], Awaitable[None]]]:

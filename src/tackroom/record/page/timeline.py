@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_usd
 from tackroom.journal import events as e
+from tackroom.journal.state import fold
 from tackroom.record.formatting import moment, verdict_text
 from tackroom.record.page import notes
 from tackroom.record.page.diffs import PAIR_FILES, Trees, diffs_of
@@ -42,9 +43,10 @@ class TimelineBuilder:
         state = transcript.state
         rows = list[TimelineRow]()
         before = dict[int, str]()
-        tree = state.origin.tree if state.origin else ""
+        first = fold.begin(state.id, self.record.entries[state.id][0]).origin
+        tree = first.tree if first else ""
         for entry in self.record.entries[state.id]:
-            if isinstance(entry.event, e.Saved):
+            if isinstance(entry.event, e.Saved | e.Updated):
                 before[entry.seq] = tree
                 tree = entry.event.snapshot.tree
 

@@ -71,11 +71,13 @@ def origins(
             runs.get(path),
         )
         for path, blob in blobs.items()
+        # Any other file is a person's, which an update brought in.
+        if path in changed_by or runs.get(path)
     )
 
 
 def _snapshots_by_path(store: SnapshotStore, base: Snapshot, snapshot: Snapshot) -> dict[bytes, list[str]]:
-    """For each path, the snapshots that changed it, oldest first. A merge changes nothing of its own."""
+    """For each path, the snapshots that changed it, oldest first. A merge, such as an update, has none."""
     commits = store.git.run("rev-list", "--reverse", "--no-merges", f"{base.commit}..{snapshot.commit}")
     records = iter(split(store.git.run("diff-tree", "--stdin", "-r", "-z", "--raw", "--no-renames", data=commits)))
     changed_by: dict[bytes, list[str]] = {}

@@ -17,7 +17,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FILTER_ADVICE, Base
 from tackroom.runtime import safe_files
 from tackroom.runtime.git import filters
-from tackroom.runtime.git.command import Blob, Git, display_text, join
+from tackroom.runtime.git.command import Blob, Git, display_text, join, quote_path
 from tackroom.runtime.git.filters import LFS, StoredForms, filters_of
 from tackroom.runtime.git.project import Preferences
 from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore, init_repository
@@ -65,10 +65,13 @@ class Converter:
         pointers = {path: blob for path, (blob, name) in encoded.items() if name == LFS}
         smudged = self._copy_lfs_objects(pointers, files)
         runnable = filters.names_of_filters(settings, "smudge").intersection(granted) - {LFS}
+        # A merge may have made a blob that the user's repository lacks. The quotes let the path hold a colon.
+        objects = os.fsdecode(quote_path(os.fsencode(self.store.snapshots / "objects")))
         for path, (blob, name) in encoded.items():
             if name in runnable:
                 smudge = ("cat-file", "--filters", f"--path={os.fsdecode(path)}", blob.id.decode())
-                (files / os.fsdecode(path)).write_bytes(self._with_filter(name).run(*smudge))
+                content = self._with_filter(name).using(GIT_ALTERNATE_OBJECT_DIRECTORIES=objects).run(*smudge)
+                safe_files.put(files, path, safe_files.TreeEntry(blob.mode, len(content), io.BytesIO(content)))
                 smudged.append(path)
         return CheckedOut(smudged, sorted(encoded.keys() - set(smudged)), rewritten)
 

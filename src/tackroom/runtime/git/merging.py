@@ -3,10 +3,10 @@
 import os
 from collections.abc import Collection, Mapping
 
-from tackroom.core.errors import GitError
 from tackroom.core.workspace import Conflict, Snapshot
-from tackroom.runtime.git.command import Blob, display_text, join, output_text, split
+from tackroom.runtime.git.command import Blob, display_text
 from tackroom.runtime.git.snapshot_store import SnapshotStore
+from tackroom.runtime.git.trial_merge import merge_space
 
 
 def combined(
@@ -22,17 +22,11 @@ def combined(
     Only the latest such snapshot is kept from being pruned.
     """
     taken = list(map(os.fsencode, paths))
-    blobs = store.blobs(theirs.tree, taken)
+    blobs: dict[bytes, Blob | None] = {**dict.fromkeys(taken), **store.blobs(theirs.tree, taken)}
     for path, blob in store.blobs(ours.tree, list(map(os.fsencode, contents))).items():
         written = store.git.run("hash-object", "-w", "--stdin", data=contents[os.fsdecode(path)])
         blobs[path] = Blob(blob.mode, written.strip())
-    with store.scratch() as scratch:
-        git = store.git.on(scratch, scratch / "index")
-        git.run("read-tree", ours.tree)
-        git.run("update-index", "--force-remove", "-z", "--stdin", data=join(taken))
-        entries = (b"%s %s\t%s" % (blob.mode, blob.id, path) for path, blob in blobs.items())
-        git.run("update-index", "--add", "--replace", "-z", "--index-info", data=join(entries))
-        tree = git.text("write-tree")
+    tree = store.with_blobs(ours.tree, blobs)
     commit = store.git.text("commit-tree", "-p", ours.commit, "-m", "combined", tree)
     store.git.run("update-ref", store.ref(session, "combined"), commit)
     return Snapshot(commit, tree)
@@ -45,17 +39,12 @@ def merged(
     git = store.git
     tree = theirs.tree
     if ours.tree != origin.tree:
-        # git finds the common ancestor itself, so both sides are given that one parent.
-        sides = [git.text("commit-tree", "-p", origin.commit, "-m", "side", side.tree) for side in (ours, theirs)]
-        trial = git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", *sides)
-        if trial.returncode > 1:
-            raise GitError(
-                f"A subagent's change cannot be merged, which takes git 2.38 or later: {output_text(trial.stderr)}"
-            )
-        written, *conflicts = split(trial.stdout)
-        if trial.returncode:
-            return Conflict(tuple(map(display_text, conflicts)))
-        tree = written.decode()
+        with merge_space(store, None) as space:
+            trial = space.merge_trees(origin=origin.tree, ours=ours.tree, theirs=theirs.tree)
+            if trial.conflicts:
+                return Conflict(tuple(map(display_text, trial.conflicts)))
+            space.keep(trial.tree, ours.commit)
+        tree = trial.tree
     commit = git.text("commit-tree", "-p", ours.commit, "-p", theirs.commit, "-m", "merge", tree)
     git.run("update-ref", store.ref(session, f"merged/{commit}"), commit)
     return Snapshot(commit, tree)

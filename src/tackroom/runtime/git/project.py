@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from tackroom.core.errors import UsageError
+from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.util.ids import digest
+from tackroom.core.util.text import storable
 from tackroom.runtime.git.command import Git, output_text, split
 
 _LINE_ENDINGS = ("core.autocrlf", "core.eol")
@@ -86,6 +87,39 @@ def uncommitted(git: Git, *, untracked: Literal["all", "normal", "no"] = "all") 
     options = ("--porcelain", "-z", "--no-renames", "--ignore-submodules=all", f"--untracked-files={untracked}")
     listing = git.run("status", *options)
     return list(dict.fromkeys(line[3:] for line in split(listing)))
+
+
+def resolve_base(git: Git, name: str) -> tuple[str, str]:
+    """The commit that the user names, and its full ref if it is a local or a remote branch."""
+    commit = git.maybe("rev-parse", "--quiet", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    if not name or commit is None:
+        known = git.text("for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes").splitlines()
+        raise UsageError(f"--base {name} is no branch, tag or commit of {git.directory}. {did_you_mean(name, known)}")
+    ref = git.maybe("rev-parse", "--verify", "--symbolic-full-name", "--end-of-options", name) or ""
+    return commit, ref if ref.startswith(("refs/heads/", "refs/remotes/")) else ""
+
+
+def local_branch(ref: str) -> str | None:
+    return ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else None
+
+
+def require_free_branch(git: Git, name: str) -> None:
+    """Raise `UsageError` unless a branch of this name can be created."""
+    if name.startswith("-") or git.maybe("check-ref-format", "--branch", name) != name or not name.isprintable():
+        raise UsageError(f"{name!r} is not a name that git allows for a branch. Give one such as fix/login.")
+    for other in git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines():
+        if other == name:
+            raise UsageError(f"There is a branch {name} already. Choose another name, or build on it with --base.")
+        if other.startswith(f"{name}/") or name.startswith(f"{other}/"):
+            raise UsageError(f"Git cannot hold a branch {name} beside your branch {other}. Choose another name.")
+
+
+def author_of(config: dict[str, str]) -> str:
+    """The user's git identity as `Name <email>`, or nothing where git would have to guess it."""
+    name = os.environ.get("GIT_AUTHOR_NAME") or config.get("author.name") or config.get("user.name", "")
+    email = os.environ.get("GIT_AUTHOR_EMAIL") or config.get("author.email") or config.get("user.email", "")
+    author = f"{name} <{email}>"
+    return author if any(map(str.isalnum, name)) and email and author == storable(author) else ""
 
 
 def settings(git: Git) -> dict[str, str]:

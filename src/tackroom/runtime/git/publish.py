@@ -1,19 +1,20 @@
 """Putting a snapshot on a branch in the user's repository.
 
-Commits are made in the store, and only their objects and one ref reach the user's repository. So no hook runs, nothing
-is signed, and no identity is needed. They are dated by their snapshots, which makes publishing again give the same one.
+Commits are made in the store, and only their objects and one ref reach the user's repository.
 """
 
-import itertools
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core.errors import GitError, Hint
 from tackroom.core.frozen import frozen
-from tackroom.core.workspace import Base, Branch, Delivery, Snapshot, branch_name
+from tackroom.core.workspace import Base, Branch, CommitText, Delivery, Snapshot
 from tackroom.runtime.git import authorship, packs
-from tackroom.runtime.git.command import Git, output_text, quote_path, split
+from tackroom.runtime.git.branches import ChangeBranch
+from tackroom.runtime.git.command import Git, quote_path
+from tackroom.runtime.git.commits.writer import CommitWriter
 from tackroom.runtime.git.conversion import converter
 from tackroom.runtime.git.filters import WITHOUT_LFS
 from tackroom.runtime.git.fingerprints import change_digest, changes_by_file
@@ -50,39 +51,47 @@ class Publisher:
             )
         return repository_of(self.store, self.base)
 
+    @property
+    def writer(self) -> CommitWriter:
+        return CommitWriter(self.store, self.base, self.base.branch_for(self.session))
+
     def publish(
         self,
         snapshot: Snapshot,
-        message: str,
+        text: CommitText,
         previous: Branch | None,
+        dropped: Collection[str] = (),
         normalised: tuple[str | None, str] | None = None,
     ) -> Branch | None:
         """Commit a snapshot on the session's branch, and return the branch, or None if there is nothing to publish."""
-        if self.base.kind == "folder" or (previous is None and snapshot.tree == self.base.snapshot.tree):
+        is_first = previous is None and not dropped
+        if self.base.kind == "folder" or (is_first and snapshot.tree == self.base.snapshot.tree):
             return None
         user = self.user
+        branch = ChangeBranch(self.store, self.session, user, dropped=dropped)
         start, tree = normalised or self._normalised(user, snapshot)
-        name, tip = self._free_branch(user, previous, tree)
+        name = previous.name if previous else self.base.branch_for(self.session)
+        tip = user.commit(f"refs/heads/{name}")
+        if is_first and tip and not branch.is_ours(tip):
+            raise GitError(
+                f"The branch {name} has been created since the session began, and is not this change's.",
+                Hint("Rename or delete it, then run", f"resume {self.session}"),
+            )
+        head = previous.commit if previous else None
         # A tip beyond `previous` is one that was published just before a crash.
-        if tip and (previous is None or self.store.git.is_ancestor(previous.commit, tip)):
-            commit: str | None = tip
-        elif previous:
-            commit = previous.commit
+        is_new = tip and tip != head and tip not in dropped and branch.is_ours(tip)
+        if tip and is_new and (head is None or self.store.git.is_ancestor(head, tip)):
+            head = tip
+        writer = replace(self.writer, branch=name)
+        parents = writer.parents_of(tree, head, start, snapshot, text.author)
+        if head and writer.is_needless(tree, parents):
+            commit = parents[0]
         else:
-            commit = start
-        if commit in (None, start) or self.store.snapshot(str(commit)).tree != tree:
-            commit = self._commit(tree, commit, message, snapshot)
-        assert commit
+            commit = writer.commit_change(tree, parents, text, snapshot)
         self.store.git.run("update-ref", self.store.ref(self.session, f"published/{commit}"), commit)
         if commit != tip:
             self._deliver(user, commit)
-            update = ("update-ref", "-m", "tackroom: publish", f"refs/heads/{name}", commit, tip or "")
-            done = user.configured(DURABLE).attempt(*update)
-            if done.returncode:
-                raise GitError(
-                    f"The branch {name} cannot be written: {output_text(done.stderr)}",
-                    Hint("Put that right, then run", f"resume {self.session}"),
-                )
+        branch.advance(Branch(name, commit), tip)
         return Branch(name, commit)
 
     def normalised(self, snapshot: Snapshot) -> tuple[str | None, str]:
@@ -95,7 +104,10 @@ class Publisher:
         with converter(self.store, user, Preferences.of_repository(user)) as convert:
             if self.base.kind == "dirty":
                 tree = convert.add(self.base, start, f"{base.commit}^", base.commit)
-                start = self._commit(tree, start, "Uncommitted work from before the session", base)
+                parents = [start] if start else []
+                start = self.writer.commit(tree, parents, "Uncommitted work from before the session", base)
+            if updated := self.base.updated:
+                return start, convert.add(self.base, updated.commit, updated.snapshot.commit, snapshot.commit)
             return start, convert.add(self.base, start, base.commit, snapshot.commit)
 
     def user_for(self, snapshot: Snapshot, paths: Collection[bytes], scratch: Path) -> Git:
@@ -117,7 +129,8 @@ class Publisher:
 
         `start` and `tree` are what `normalised` gave.
         """
-        starts = dict.fromkeys((previous.commit if previous else start, start, self.base.commit))
+        parents = self.writer.parents_of(tree, previous.commit if previous else None, start, snapshot, "")
+        starts = dict.fromkeys((*parents[:1], start, self.base.commit))
         digests = tuple(change_digest(changes_by_file(self.store.git, each, tree) or {}) for each in starts)
         return Delivery(
             tree,
@@ -169,7 +182,7 @@ class Publisher:
         with packs.pack_of(self.store, self.store.git, commit, had) as pack:
             packs.import_pack(user, pack, as_pack=not has_base)
 
-    def fetch(self, branch: Branch | None) -> None:
+    def fetch(self, branch: Branch | None, since_taken_in: Sequence[str], dropped: Collection[str]) -> None:
         """Bring in the branch and the record that another machine published.
 
         A branch that the user has added to, or is on, is left to them.
@@ -180,48 +193,14 @@ class Publisher:
             return
         user = self.user.configured(DURABLE)
         record = self.store.git.commit(self.store.ref(self.session, "record"))
-        if branch:
-            self._fetch_branch(user, branch)
+        if branch and (tip := user.commit(f"refs/heads/{branch.name}")) != branch.commit:
+            own = ChangeBranch(self.store, self.session, user, since_taken_in, dropped)
+            self._deliver(user, branch.commit)
+            if not own.was_moved(tip, branch.commit):
+                own.advance(branch, tip)
         if record and user.commit(RECORDS + self.session) != record:
             self._deliver(user, record)
             user.run("update-ref", RECORDS + self.session, record)
-
-    def _fetch_branch(self, user: Git, branch: Branch) -> None:
-        ref = f"refs/heads/{branch.name}"
-        tip = user.commit(ref)
-        if tip == branch.commit:
-            return
-        if not tip or (self.is_ours(tip) and branch.name not in worktrees_by_branch(user)):
-            self._deliver(user, branch.commit)
-            user.run("update-ref", "-m", "tackroom: fetch", ref, branch.commit, tip or "")
-
-    def is_ours(self, commit: str) -> bool:
-        """Whether this session published the commit."""
-        return self.store.git.commit(self.store.ref(self.session, f"published/{commit}")) is not None
-
-    def _free_branch(self, user: Git, previous: Branch | None, tree: str) -> tuple[str, str | None]:
-        """A branch that may be written, and its tip. One that the user has added to or is on is left to the user."""
-        in_use = worktrees_by_branch(user)
-        first = branch_name(self.session)
-        names = itertools.chain([previous.name if previous else first], (f"{first}-{n}" for n in itertools.count(2)))
-        while True:
-            name = next(names)
-            tip = user.commit(f"refs/heads/{name}")
-            if tip is None or (self.is_ours(tip) and (name not in in_use or self.store.snapshot(tip).tree == tree)):
-                return name, tip
-
-    def commit_on(self, parent: str | None, tree: str, message: str, snapshot: Snapshot) -> str:
-        """A commit that is on no branch. Where the parent has this tree already, it is the parent."""
-        if parent and self.store.snapshot(parent).tree == tree:
-            return parent
-        return self._commit(tree, parent, message, snapshot)
-
-    def _commit(self, tree: str, parent: str | None, message: str, snapshot: Snapshot) -> str:
-        date = self.store.git.text("log", "-1", "--format=%cd", "--date=raw", snapshot.commit)
-        git = self.store.git.using(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
-        text = message.replace("\0", " ").strip().encode(errors="replace") + b"\n"
-        parents = ("-p", parent) if parent else ()
-        return git.text("commit-tree", tree, *parents, data=text)
 
 
 def record_refspec(session: str, commit: str) -> str:
@@ -230,14 +209,3 @@ def record_refspec(session: str, commit: str) -> str:
     It forces, because a record that now leaves out content does not descend from one that had it.
     """
     return f"+{commit}:{RECORDS}{session}"
-
-
-def worktrees_by_branch(user: Git) -> dict[str, Path]:
-    """The branches that any worktree of the repository is on."""
-    worktrees = {}
-    for line in map(os.fsdecode, split(user.run("worktree", "list", "--porcelain", "-z"))):
-        if line.startswith("worktree "):
-            root = Path(line.removeprefix("worktree "))
-        elif line.startswith("branch refs/heads/"):
-            worktrees[line.removeprefix("branch refs/heads/")] = root
-    return worktrees

@@ -74,6 +74,14 @@ class GitRemote:
                 f"git did not push to {self.name}, and nothing was sent:\n{output_text(done.stdout + done.stderr)}"
             )
 
+    def _first_commit(self, branch: Branch) -> str:
+        """The commit that says what the change is for. Later ones revise it, or bring it up to date."""
+        base = self.publisher.base
+        since = [f"^{base.commit}"] if base.commit else []
+        naming = ("--fixed-strings", f"--grep=Tackroom-Session: {self.publisher.session}")
+        own = self.publisher.user.text("rev-list", "--no-merges", "--reverse", *naming, branch.commit, *since, "--")
+        return own.partition("\n")[0] or branch.commit
+
     def open_request(self, branch: Branch, description: str) -> tuple[str | None, str | None]:
         """Open a pull request with `gh` or `glab`, and return its URL and None, or None and why there is none.
 
@@ -81,7 +89,7 @@ class GitRemote:
         """
         base = self.publisher.base
         # The title says no more than the branch does.
-        title = self.publisher.user.subject_of(branch.commit)
+        title = self.publisher.user.subject_of(self._first_commit(branch))
         commands = {
             "gh": ["pr", "create", f"--head={branch.name}", f"--title={title}", f"--body={description}"],
             "glab": [

@@ -11,7 +11,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,7 +20,8 @@ from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileChange, Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
-from tackroom.runtime.git.command import Blob, Git, display_text, join, split
+from tackroom.runtime.git import diffs
+from tackroom.runtime.git.command import Blob, Git, join, split
 from tackroom.runtime.workspace.denials import Patterns
 
 T = TypeVar("T")
@@ -54,6 +55,27 @@ def remove_from_index(git: Git, hidden: Patterns) -> list[bytes]:
     if paths:
         git.run("update-index", "--force-remove", "-z", "--stdin", data=join(paths))
     return paths
+
+
+def with_blobs(git: Git, tree: str, blobs: Mapping[bytes, Blob | None]) -> str:
+    """A tree with these paths replaced, or removed where the blob is None. `git` must have a scratch index."""
+    git.run("read-tree", tree)
+    git.run("update-index", "--force-remove", "-z", "--stdin", data=join(blobs))
+    entries = (b"%s %s\t%s" % (blob.mode, blob.id, path) for path, blob in blobs.items() if blob)
+    git.run("update-index", "--add", "--replace", "-z", "--index-info", data=join(entries))
+    return git.text("write-tree")
+
+
+def blobs_of(git: Git, revision: str, only: Collection[bytes] | None = None) -> dict[bytes, Blob]:
+    """The files of a commit or a tree, by path."""
+    wanted = None if only is None else set(only)
+    blobs = {}
+    for record in split(git.run("ls-tree", "-r", "-z", "--full-tree", revision)):
+        facts, path = record.split(b"\t", 1)
+        if wanted is None or path in wanted:
+            mode, _, id = facts.split()
+            blobs[path] = Blob(mode, id)
+    return blobs
 
 
 @contextlib.contextmanager
@@ -206,15 +228,7 @@ class SnapshotStore:
         return split(self.git.run("ls-tree", "-r", "-z", "--name-only", snapshot.tree))
 
     def blobs(self, revision: str, only: Collection[bytes] | None = None) -> dict[bytes, Blob]:
-        """The files of a commit or a tree, by path."""
-        wanted = None if only is None else set(only)
-        blobs = {}
-        for record in split(self.git.run("ls-tree", "-r", "-z", revision)):
-            facts, path = record.split(b"\t", 1)
-            if wanted is None or path in wanted:
-                mode, _, id = facts.split()
-                blobs[path] = Blob(mode, id)
-        return blobs
+        return blobs_of(self.git, revision, only)
 
     def contents(self, snapshot: Snapshot, paths: Collection[str]) -> dict[str, bytes]:
         """The content of those of the paths that are regular files of at most `MAX_READ_BYTES`."""
@@ -234,31 +248,19 @@ class SnapshotStore:
 
     def differing(self, old: str, new: str, kinds: str = "ADMT") -> list[bytes]:
         """The paths that differ between two revisions. `kinds` is a value of `--diff-filter`."""
-        if old == new:
-            return []
-        return split(self.git.run("diff-tree", "-r", "-z", "--name-only", f"--diff-filter={kinds}", old, new))
+        return diffs.differing(self.git, old, new, kinds)
 
     def patch(self, old: str, new: str, *, binary: bool, paths: Collection[str] = ()) -> bytes:
         """The diff between two revisions, of all files or of `paths` alone."""
-        options = ["--binary", "--full-index"] if binary else ["--abbrev=8"]
-        git = self.git.configured({"core.quotePath": "false"}).using(GIT_LITERAL_PATHSPECS="1")
-        return git.run("diff-tree", "-r", "-p", *options, old, new, "--", *paths)
+        return diffs.patch(self.git, old, new, binary=binary, paths=paths)
 
-    def changes(self, old: Snapshot, new: Snapshot) -> tuple[FileChange, ...]:
-        records = split(self.git.run("diff-tree", "-r", "-z", "--raw", "--numstat", old.tree, new.tree))
-        # Two records for each file, a status and a path; then one for each with its counts.
-        count = len(records) // 3
-        changes = []
-        for status, counts in zip(records[: 2 * count : 2], records[2 * count :], strict=True):
-            *numbers, path = counts.split(b"\t", 2)
-            added, removed = (None if number == b"-" else int(number) for number in numbers)
-            if status.endswith(b"A"):
-                changes.append(FileChange(display_text(path), "added", added, removed))
-            elif status.endswith(b"D"):
-                changes.append(FileChange(display_text(path), "deleted", added, removed))
-            else:
-                changes.append(FileChange(display_text(path), "modified", added, removed))
-        return tuple(changes)
+    def changes(self, old: Snapshot, new: Snapshot, *, renames: bool = False) -> tuple[FileChange, ...]:
+        return diffs.file_changes(self.git, old.tree, new.tree, renames=renames)
+
+    def with_blobs(self, tree: str, blobs: Mapping[bytes, Blob | None]) -> str:
+        """A tree with these paths replaced, or removed where the blob is None."""
+        with self.scratch() as scratch:
+            return with_blobs(self.git.on(scratch, scratch / "index"), tree, blobs)
 
     def export(self, revision: str, directory: Path, hidden: Patterns | None = None) -> None:
         """Write the files of a commit or a tree into an empty directory, as they are stored."""

@@ -25,7 +25,7 @@ _UNFINISHED = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
 }
-_MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "MERGE_RR", "AUTO_MERGE")
+_MERGE_STATE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "MERGE_RR", "AUTO_MERGE", "SQUASH_MSG")
 _RESTORED = ("index", "ORIG_HEAD")
 
 
@@ -41,6 +41,9 @@ class BranchMove:
     head: str | None
     # The commit to take in.
     commit: str
+    # For a squash, which makes no descendant of that commit: the new commit's tree, and a line of its message.
+    squashed_tree: str | None = None
+    squash_mark: str = ""
 
     @property
     def backups(self) -> Backups:
@@ -53,7 +56,7 @@ class BranchMove:
         if after_a_kill:
             wait_for_git(self.commit)
             remove_stale_locks(Path(self.root), self._locks(user))
-        completed = user.is_ancestor(self.commit, self.branch or "HEAD")
+        completed = self._has_completed(user)
         notes: list[str] = []
         if completed:
             pass
@@ -71,6 +74,15 @@ class BranchMove:
 
     def clean_up(self) -> None:
         self.backups.discard()
+
+    def _has_completed(self, user: Git) -> bool:
+        tip = self.branch or "HEAD"
+        if self.squashed_tree is None:
+            return user.is_ancestor(self.commit, tip)
+        # A hook may have changed the files or the message, so either of them tells.
+        since = [f"^{self.head}"] if self.head else []
+        listing = (user.maybe("rev-list", "--format=%T%n%B", tip, *since, "--") or "").splitlines()
+        return self.squashed_tree in listing or self.squash_mark in listing
 
     def _locks(self, user: Git) -> list[Path]:
         names = ("index", "HEAD", "ORIG_HEAD", "AUTO_MERGE", self.branch or "HEAD")
@@ -146,10 +158,13 @@ def require_nothing_lost(user: Git, change: TreeChange) -> None:
 
 
 @contextlib.contextmanager
-def moving_branch(log: UndoLog, user: Git, commit: str, change: TreeChange) -> Iterator[BranchMove]:
+def moving_branch(
+    log: UndoLog, user: Git, commit: str, change: TreeChange, squash_mark: str | None = None
+) -> Iterator[BranchMove]:
     """Back up the files, and undo the block's work if it fails.
 
-    The block runs the git command that takes `commit` into HEAD, and raises if that fails.
+    The block runs the git command that takes `commit` into HEAD, and raises if that fails. For a squash, `squash_mark`
+    is a line that only its message has.
     """
     move = BranchMove(
         root=str(user.directory),
@@ -158,6 +173,8 @@ def moving_branch(log: UndoLog, user: Git, commit: str, change: TreeChange) -> I
         branch=_branch_of(user),
         head=user.commit("HEAD"),
         commit=commit,
+        squashed_tree=user.text("rev-parse", f"{change.tree}^{{tree}}") if squash_mark else None,
+        squash_mark=squash_mark or "",
     )
     with log.all_or_nothing(move):
         _back_up(user, move, change)

@@ -6,22 +6,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tackroom.core.errors import GitError, Hint, UsageError
-from tackroom.core.workspace import Base, Branch, FileChange, Review, Snapshot
+from tackroom.core.workspace import Base, Branch, Review, Snapshot
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git import merging
+from tackroom.runtime.git.branches import worktrees_by_branch
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.filters import filters_of
-from tackroom.runtime.git.identity import is_repository_of
-from tackroom.runtime.git.publish import Publisher, worktrees_by_branch
+from tackroom.runtime.git.publish import Publisher
 from tackroom.runtime.git.snapshot_store import SnapshotStore, require_session_id
 from tackroom.runtime.review.apply import WorkTreePatch, apply
 from tackroom.runtime.review.checkout import check_out_commit, check_out_files
-from tackroom.runtime.review.merge import Merged, merge
-from tackroom.runtime.review.reject import delete_branch
+from tackroom.runtime.review.merge import Merged, MergePlan, merge
 from tackroom.runtime.review.undo_log import UndoLog
+
+_PLAIN_MERGE = MergePlan()
 
 
 class ChangeRequest:
-    """A session's change, with the commands that show, check out, merge, apply or reject it.
+    """A session's change, with the commands that check it out, merge it or apply it.
 
     A command's `review` is what the session's journal is to say, should a kill come between the command and its event.
     """
@@ -36,45 +38,46 @@ class ChangeRequest:
         self._store = SnapshotStore.existing(home, base)
         self._publisher = Publisher(self._store, session, base)
 
-    async def files(self) -> tuple[FileChange, ...]:
-        return await off_loop(lambda: self._store.changes(self._base.snapshot, self._snapshot))
-
     async def diff(self, *, binary: bool = False) -> bytes:
         """The diff of the agent's part alone. With `binary` it holds all that `git apply` needs."""
         return await off_loop(lambda: self._store.patch(self._base.snapshot.tree, self._snapshot.tree, binary=binary))
 
     async def checkout(self, directory: Path | None = None) -> Path:
-        """Make a directory to try the change in: a detached worktree where there is a branch, and else plain files."""
+        """Give a directory to work on the change in: a worktree on its branch, or plain files where it has none.
+
+        git lets one worktree be on a branch. A second one is detached, as is that of a deleted branch.
+        """
         return await off_loop(lambda: self._checkout(directory))
 
-    async def merge(self, review: Review | None = None, *, run_hooks: bool | None = None) -> Merged:
+    async def merge(self, review: Review | None = None, plan: MergePlan = _PLAIN_MERGE) -> Merged:
         """Merge the published commit into HEAD, as the user would. Cancelling this stops git, and undoes its work."""
         stop = threading.Event()
-        return await off_loop(lambda: self._merge(self._log(review), run_hooks, stop), on_cancel=stop.set)
+        return await off_loop(lambda: self._merge(self._log(review), plan, stop), on_cancel=stop.set)
 
-    async def apply(self, taken: Snapshot | None = None, review: Review | None = None) -> None:
+    async def apply(
+        self, taken: Snapshot | None = None, review: Review | None = None, taken_from: Snapshot | None = None
+    ) -> None:
         """Put the agent's part into the working tree, all of it or none. The index is left alone.
 
-        `taken` is what the user has applied or merged before. If that is still there, only the rest is put in.
+        `taken` is what the user has applied or merged before, on the base `taken_from`. If that is still there, only
+        the rest is put in.
         """
-        starts = [taken] if taken and taken != self._snapshot else []
-        await off_loop(lambda: self._apply(self._log(review), [*starts, self._base.snapshot]))
+        await off_loop(lambda: self._apply(self._log(review), self._starts(taken, taken_from)))
 
-    async def has_others_commits(self) -> bool:
-        """Whether someone has added to the branch since it was published."""
-        branch = self._branch
-        if branch is None:
-            return False
-        tip = await off_loop(lambda: self._publisher.user.commit(f"refs/heads/{branch.name}"))
-        return tip not in (None, branch.commit)
+    def require_mergeable(self) -> None:
+        """Raise `UsageError` unless the change is a branch on top of a commit."""
+        if self._base.kind != "commit":
+            why = "is not a git repository" if self._base.kind == "folder" else "had uncommitted work (--dirty)"
+            raise UsageError(f"{self._root} {why}, so the change cannot be merged.", self._apply_instead("Use"))
 
-    async def is_merged(self) -> bool:
-        """Whether HEAD, or the branch that the session started from, holds the published commit."""
-        return await off_loop(self._is_merged)
-
-    async def reject(self, review: Review | None = None) -> None:
-        """Delete the branch. The snapshots stay."""
-        await off_loop(lambda: self._reject(self._log(review)))
+    def _starts(self, taken: Snapshot | None, taken_from: Snapshot | None) -> list[Snapshot]:
+        """What the user's files may be now, the likeliest first."""
+        base = self._base.snapshot
+        if taken and taken_from and taken_from.tree != base.tree:
+            # An update has moved the base since, and the user's files have that too.
+            moved = merging.merged(self._store, self._session, taken, base, taken_from)
+            taken = moved if isinstance(moved, Snapshot) else None
+        return [taken, base] if taken and taken.tree != self._snapshot.tree else [base]
 
     def _log(self, review: Review | None) -> UndoLog:
         return UndoLog(self._home, self._session, review)
@@ -83,30 +86,42 @@ class ChangeRequest:
         return Hint(lead, f"changes apply {self._session}")
 
     def _checkout(self, asked: Path | None) -> Path:
-        directory = asked.resolve() if asked else self._default_directory()
+        branch = self._branch
+        user = self._publisher.user if branch else None
+        tip = user.commit(f"refs/heads/{branch.name}") if user and branch else None
+        worktree = worktrees_by_branch(user).get(branch.name) if user and branch and tip else None
+        if worktree and worktree != self._root and (asked is None or asked.resolve() == worktree):
+            return worktree
+        is_on_branch = tip is not None and worktree is None
+        directory = asked.resolve() if asked else self._default_directory(is_on_branch=is_on_branch)
         if directory.is_relative_to(self._root):
             raise UsageError(f"{directory} is inside the project. Name a directory outside {self._root}.")
         if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
             if asked is None:
                 return directory
             raise UsageError(f"{directory} is not an empty directory. Name a new one.")
-        if self._branch is None:
+        if branch is None or user is None:
             check_out_files(self._log(None), self._store, self._snapshot, directory)
+        elif tip and is_on_branch:
+            check_out_commit(self._log(None), user, tip, directory, branch.name)
         else:
-            self._publisher.deliver(self._branch.commit)
-            check_out_commit(self._log(None), self._publisher.user, self._branch.commit, directory)
+            self._publisher.deliver(branch.commit)
+            check_out_commit(self._log(None), user, branch.commit, directory, None)
         return directory
 
-    def _default_directory(self) -> Path:
-        name = f"{self._session}-{(self._branch or self._snapshot).commit[:8]}"
+    def _default_directory(self, *, is_on_branch: bool) -> Path:
+        name = self._session if is_on_branch else f"{self._session}-{(self._branch or self._snapshot).commit[:8]}"
         if self._home.is_relative_to(self._root):
             return Path(tempfile.mkdtemp(prefix=f"tackroom-{name}-")).resolve() / name
-        return self._home / "work/checkouts" / name
+        # It may come to hold a person's edits, so it is not in `work/`, which is disposable.
+        usual = self._home / "checkouts" / name
+        # One that is there already is on another branch by now.
+        if is_on_branch and usual.exists():
+            return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=usual.parent))
+        return usual
 
-    def _merge(self, log: UndoLog, run_hooks: bool | None, stop: threading.Event) -> Merged:
-        if self._base.kind != "commit":
-            why = "is not a git repository" if self._base.kind == "folder" else "had uncommitted work (--dirty)"
-            raise UsageError(f"{self._root} {why}, so the change cannot be merged.", self._apply_instead("Use"))
+    def _merge(self, log: UndoLog, plan: MergePlan, stop: threading.Event) -> Merged:
+        self.require_mergeable()
         if self._branch is None:
             raise UsageError("The session has no branch.", self._apply_instead("If it changed files, use"))
         user = self._publisher.user
@@ -119,7 +134,7 @@ class ChangeRequest:
                 f"more than the agent's change. Go back to {self._base.branch or 'that commit'}.",
                 self._apply_instead("Or use"),
             )
-        return merge(log, user, self._branch, run_hooks=run_hooks, stop=stop)
+        return merge(log, user, self._branch, plan, stop)
 
     def _apply(self, log: UndoLog, starts: list[Snapshot]) -> None:
         starts = [start for start in starts if start.tree != self._snapshot.tree]
@@ -154,30 +169,3 @@ class ChangeRequest:
 
     def _patch(self, git: Git, old: str, new: str) -> WorkTreePatch:
         return WorkTreePatch(git, self._store.patch(old, new, binary=True), self._store.differing(old, new))
-
-    def _is_merged(self) -> bool:
-        if self._branch is None or not is_repository_of(self._store, self._base, self._root):
-            return False
-        user = Git.users(self._root)
-        # Being on the session's own branch, to try it, is no merge.
-        trying = user.maybe("symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{self._branch.name}"
-        targets = [] if trying else ["HEAD"]
-        if self._base.branch:
-            targets.append(f"refs/heads/{self._base.branch}")
-        return any(user.is_ancestor(self._branch.commit, target) for target in targets)
-
-    def _reject(self, log: UndoLog) -> None:
-        if self._branch is None:
-            return
-        user = self._publisher.user
-        name = self._branch.name
-        tip = user.commit(f"refs/heads/{name}")
-        if tip is None:
-            return
-        if name in worktrees_by_branch(user):
-            raise GitError(f"{name} is checked out. Switch to another branch there, then reject again.")
-        if not self._publisher.is_ours(tip):
-            raise GitError(
-                f"{name} holds commits that are not the session's. To lose them, run `git branch -D {name}`."
-            )
-        delete_branch(log, user, name, tip)

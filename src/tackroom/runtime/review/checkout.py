@@ -14,6 +14,9 @@ from tackroom.runtime.git.filters import LFS, names_of_filters
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.review.undo_log import Settled, UndoLog, locked, wait_for_git
 
+# git names a worktree's directory in .git after its first name, so this marks those that tackroom made.
+DRAFT_PREFIX = "tackroom-"
+
 
 @frozen
 class Checkout:
@@ -46,16 +49,24 @@ class Checkout:
         safe_files.remove(Path(self.draft))
 
 
-def check_out_commit(log: UndoLog, user: Git, commit: str, target: Path) -> None:
-    # In the new worktree, a filter that is a script of the project would be the agent's version of it.
-    names = names_of_filters(project.settings(user), "smudge") - {LFS}
-    off = {f"filter.{name}.{key}": "" for name in names for key in ("clean", "smudge", "process", "required")}
+def without_filters(git: Git) -> Git:
+    """git with no filter but LFS. In a change's worktree, a filter's script would be the agent's version of it."""
+    config = project.settings(git)
+    names = (names_of_filters(config, "smudge") | names_of_filters(config, "clean")) - {LFS}
+    keys = ("clean", "smudge", "process", "required")
+    return git.configured({f"filter.{name}.{key}": "" for name in names for key in keys})
+
+
+def check_out_commit(log: UndoLog, user: Git, commit: str, target: Path, branch: str | None) -> None:
+    """Make a worktree at a commit. It is on `branch`, whose tip that is, or else detached."""
     operation = _plan(user.directory, target, commit)
     with locked(log.home, user.directory), log.all_or_nothing(operation):
         # A worktree that was deleted by hand is still registered at its path.
         if not target.exists():
             user.attempt("worktree", "remove", str(target))
-        user.configured(off).run("worktree", "add", "--detach", operation.draft, commit)
+        without_filters(user).run("worktree", "add", "--detach", operation.draft, commit)
+        if branch:
+            Git.users(Path(operation.draft)).run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
         Path(operation.draft).rename(target)
         user.run("worktree", "repair", str(target))
 
@@ -69,4 +80,4 @@ def check_out_files(log: UndoLog, store: SnapshotStore, snapshot: Snapshot, targ
 
 def _plan(root: Path, target: Path, commit: str | None) -> Checkout:
     target.parent.mkdir(parents=True, exist_ok=True)
-    return Checkout(str(root), str(target), str(target.parent / f"tackroom-{secrets.token_hex(6)}"), commit)
+    return Checkout(str(root), str(target), str(target.parent / f"{DRAFT_PREFIX}{secrets.token_hex(6)}"), commit)

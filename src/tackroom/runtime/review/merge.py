@@ -2,6 +2,7 @@
 
 import subprocess
 import threading
+from dataclasses import KW_ONLY
 
 from tackroom.core.errors import GitError, Hint, UsageError
 from tackroom.core.frozen import frozen
@@ -19,10 +20,30 @@ from tackroom.runtime.review.undo_log import UndoLog, locked
 
 # The hooks that can refuse a merge: any merge, and one that makes a commit. Then those that cannot.
 _BLOCKING_HOOKS = ("reference-transaction",)
-_BLOCKING_COMMIT_HOOKS = ("pre-merge-commit", "prepare-commit-msg", "commit-msg")
-_OTHER_HOOKS = ("post-merge", "post-index-change", "pre-auto-gc")
-_HOOKS = (*_BLOCKING_HOOKS, *_BLOCKING_COMMIT_HOOKS, *_OTHER_HOOKS)
+_BLOCKING_COMMIT_HOOKS = ("pre-merge-commit", "pre-commit", "prepare-commit-msg", "commit-msg")
+_OTHER_HOOKS = ("post-merge", "post-commit", "post-index-change", "pre-auto-gc")
+# A squash ends in `git commit`, which has hooks of its own.
+_SQUASH_ONLY_HOOKS = ("pre-commit", "post-commit")
 _POLL_SECONDS = 0.1
+
+
+class TargetMoved(GitError):
+    """HEAD is no longer the commit that the merge was checked on."""
+
+
+@frozen
+class MergePlan:
+    """How to merge a change's branch."""
+
+    _: KW_ONLY
+    # The commit that HEAD must still be. None: any.
+    onto: str | None = None
+    # The message of the commit that the merge makes. With one, it is never a fast-forward.
+    message: str | None = None
+    # Makes it a squash. It is a line of `message` that no other commit has.
+    squash_mark: str | None = None
+    # Whether to run the hooks that the change touches. None: the user has not said.
+    run_hooks: bool | None = None
 
 
 @frozen
@@ -34,30 +55,40 @@ class Merged:
     skipped_hooks: tuple[str, ...] = ()
 
 
-def merge(log: UndoLog, user: Git, branch: Branch, *, run_hooks: bool | None, stop: threading.Event) -> Merged:
-    """Merge a branch into HEAD, completely or not at all.
-
-    `run_hooks` says whether to run the hooks that the change touches, and is None if the user has not said.
-    """
+def merge(log: UndoLog, user: Git, branch: Branch, plan: MergePlan, stop: threading.Event) -> Merged:
+    """Merge a branch into HEAD, completely or not at all."""
     with locked(log.home, user.directory):
         require_nothing_under_way(user)
-        fast_forward = not user.commit("HEAD") or user.is_ancestor("HEAD", branch.commit)
-        change = change_from_head(user, branch.commit if fast_forward else _merged_tree(user, branch))
+        head = user.commit("HEAD")
+        if plan.onto not in (None, head):
+            raise TargetMoved("Your branch kept moving while the checks ran. Nothing was merged. Merge again.")
+        if head is None and plan.message:
+            raise UsageError("Your branch has no commit to merge onto yet. Merge without --squash and --message.")
+        is_ahead = head is None or user.is_ancestor(head, branch.commit)
+        change = change_from_head(user, branch.commit if is_ahead else _merged_tree(user, branch))
         require_nothing_lost(user, change)
-        makes_commit = not fast_forward or _never_fast_forwards(user)
+        makes_commit = not is_ahead or plan.message is not None or _avoids_fast_forward(user, head, branch)
         if makes_commit:
             _require_nothing_staged(user)
-        skipped = []
-        if not run_hooks:
-            skipped = _hooks_to_skip(
-                user, change, log.session, makes_commit=makes_commit, may_skip_guards=run_hooks is False
-            )
-        with moving_branch(log, user, branch.commit, change) as move:
+        names = _hooks_of(plan)
+        skipped = [] if plan.run_hooks else _hooks_to_skip(user, change, log.session, plan, makes_commit=makes_commit)
+        with moving_branch(log, user, branch.commit, change, plan.squash_mark) as move:
             git = Git.as_user(user.directory)
             if skipped:
-                directory = hooks.without_hooks(user, _HOOKS, skipped, move.backups.directory / "hooks")
+                directory = hooks.without_hooks(user, names, skipped, move.backups.directory / "hooks")
                 git = git.configured({"core.hooksPath": directory})
-            _run_merge(git, branch, stop)
+            # The commit is in the file's name, so that recovery can tell the git of a killed squash by its arguments.
+            message = move.backups.directory / f"message-{branch.commit}"
+            message.write_bytes((plan.message or f"Merge branch '{branch.name}'").encode(errors="replace"))
+            options = ("--no-edit", "--no-autostash", "--no-overwrite-ignore")
+            text = ("--cleanup=whitespace", f"--file={message}")
+            if plan.squash_mark:
+                _run(git, stop, "merge", *options, "--squash", "--ff", "--no-commit", branch.commit)
+                _run(git, stop, "commit", "--allow-empty", *text)
+            else:
+                # Where git has no choice, the user's `merge.ff` stands, and may refuse.
+                no_fast_forward = ("--no-ff",) if is_ahead and makes_commit else ()
+                _run(git, stop, "merge", *options, "--no-squash", "--commit", *no_fast_forward, *text, branch.commit)
         return Merged(user.text("rev-parse", "HEAD"), tuple(skipped))
 
 
@@ -74,10 +105,28 @@ def _require_nothing_staged(user: Git) -> None:
         )
 
 
-def _never_fast_forwards(user: Git) -> bool:
-    branch = user.maybe("symbolic-ref", "--quiet", "--short", "HEAD")
-    options = user.maybe("config", f"branch.{branch}.mergeOptions") or ""
-    return "--no-ff" in options or user.maybe("config", "--type=bool", "merge.ff") == "false"
+def _avoids_fast_forward(user: Git, head: str | None, branch: Branch) -> bool:
+    """Whether to make a merge commit although HEAD could fast-forward.
+
+    After an update, HEAD is a second parent in the change's branch. A fast-forward would then push the target's own
+    commits out of its first-parent history.
+    """
+    if head is None:
+        return False
+    name = user.maybe("symbolic-ref", "--quiet", "--short", "HEAD")
+    options = user.maybe("config", f"branch.{name}.mergeOptions") or ""
+    if "--no-ff" in options or user.maybe("config", "--type=bool", "merge.ff") == "false":
+        return True
+    if "--ff-only" in options or user.maybe("config", "merge.ff") == "only":
+        return False
+    oldest = user.text("rev-list", "--first-parent", "--parents", branch.commit, f"^{head}").rpartition("\n")[2]
+    return oldest.split()[1:2] != [head]
+
+
+def _hooks_of(plan: MergePlan) -> list[str]:
+    """The hooks that git may run for this kind of merge."""
+    left_out = ("pre-merge-commit",) if plan.squash_mark else _SQUASH_ONLY_HOOKS
+    return [name for name in (*_BLOCKING_HOOKS, *_BLOCKING_COMMIT_HOOKS, *_OTHER_HOOKS) if name not in left_out]
 
 
 def _merged_tree(user: Git, branch: Branch) -> str:
@@ -95,24 +144,22 @@ def _merged_tree(user: Git, branch: Branch) -> str:
     return tree.decode()
 
 
-def _hooks_to_skip(
-    user: Git, change: TreeChange, session: str, *, makes_commit: bool, may_skip_guards: bool
-) -> list[str]:
+def _hooks_to_skip(user: Git, change: TreeChange, session: str, plan: MergePlan, *, makes_commit: bool) -> list[str]:
     """The hooks that the change touches. Raises `UsageError` where the user must decide first.
 
     Skipping a hook that guards the merge is the user's choice as much as running the agent's version of it.
     """
-    command = f"changes merge {session}"
+    command = f"changes merge {session}{' --squash' if plan.squash_mark else ''}"
     if settings := hooks.touched_settings(user, change.paths):
         raise UsageError(
             f"The change touches the program that your git setting {settings[0]} names, and git would run the agent's "
             "version on this machine. Nothing was changed.",
             Hint("Read the change, then run", f"{command} --hooks"),
         )
-    touched = hooks.touched_hooks(user, _HOOKS, change.paths)
+    touched = hooks.touched_hooks(user, _hooks_of(plan), change.paths)
     guards = (*_BLOCKING_HOOKS, *_BLOCKING_COMMIT_HOOKS) if makes_commit else _BLOCKING_HOOKS
     touched_guards = [name for name in touched if name in guards]
-    if touched_guards and not may_skip_guards:
+    if touched_guards and plan.run_hooks is None:
         raise UsageError(
             f"The change touches {touched[touched_guards[0]]}, which your {touched_guards[0]} hook may run or read on "
             "this machine. Nothing was changed. Read the change first.",
@@ -122,10 +169,8 @@ def _hooks_to_skip(
     return list(touched)
 
 
-def _run_merge(git: Git, branch: Branch, stop: threading.Event) -> None:
-    options = ("--no-edit", "--no-autostash", "--no-squash", "--commit", "--no-overwrite-ignore")
-    message = f"Merge branch '{branch.name}'"
-    with git.spawn("merge", *options, "-m", message, branch.commit, stdin=subprocess.DEVNULL) as process:
+def _run(git: Git, stop: threading.Event, *arguments: str) -> None:
+    with git.spawn(*arguments, stdin=subprocess.DEVNULL) as process:
         while True:
             has_ended = process.poll() is not None
             try:

@@ -25,7 +25,7 @@ from tackroom.runtime.private_files import read_private, write_private
 _WAIT_SECONDS = 30
 
 _GIT_WAIT_SECONDS = 5
-_WRITERS = frozenset((b"merge", b"push", b"read-tree", b"worktree", b"update-ref"))
+_WRITERS = frozenset((b"merge", b"commit", b"push", b"read-tree", b"worktree", b"update-ref"))
 
 
 @frozen

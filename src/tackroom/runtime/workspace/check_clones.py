@@ -15,7 +15,7 @@ from tackroom.core.egress import EgressListener
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupRun, SetupStep
 from tackroom.core.util.tasks import raise_if_cancelled
-from tackroom.core.workspace import Clone, CommitPlan, InstallRequest, SetupResult, Snapshot, branch_name
+from tackroom.core.workspace import Clone, CommitPlan, InstallRequest, SetupResult, Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import packs
@@ -107,7 +107,7 @@ class GitClones:
     ) -> tuple[tuple[SetupResult, ...], SetupOutput | None]:
         """Run the steps on the session's base. Returns their results, and their output if none failed."""
         base = self._publisher.base.snapshot
-        setup = await self._setup(base, CommitPlan(base, ""))
+        setup = await self._setup(base, CommitPlan(base))
         results, self._at_base = await setup.run(self._shared, egress_for, on_step)
         if len(self._at_base) != len(self._spec.grants.setup):
             return results, None
@@ -245,12 +245,20 @@ class GitClones:
             return CloneRevision(snapshot, base.commit, base.commit, base.branch)
         start, delivered = self._normalise(snapshot)
         base_commit = start
+        writer = publisher.writer
         if plan.origin.tree != base.snapshot.tree:
-            base_commit = publisher.commit_on(start, publisher.normalised(plan.origin)[1], "Earlier work", plan.origin)
-        parent = plan.previous.commit if plan.previous else base_commit
-        commit = publisher.commit_on(parent, delivered, plan.subject, snapshot)
+            _, earlier = publisher.normalised(plan.origin)
+            below = [start] if start else []
+            if not writer.is_needless(earlier, below):
+                base_commit = writer.commit(earlier, below, "Earlier work", plan.origin)
+        head = plan.previous.commit if plan.previous else None
+        parents = writer.parents_of(delivered, head, base_commit, snapshot, plan.text.author)
+        if writer.is_needless(delivered, parents):
+            commit = parents[0]
+        else:
+            commit = writer.commit_change(delivered, parents, plan.text, snapshot)
         packs.update_refs(self._store.git, {self._store.ref(publisher.session, "judged"): commit})
-        branch = plan.previous.name if plan.previous else branch_name(publisher.session)
+        branch = plan.previous.name if plan.previous else writer.branch
         return CloneRevision(snapshot, commit, base_commit, branch)
 
 

@@ -17,6 +17,7 @@ from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.workspace import (
     Base,
     Branch,
+    CommitText,
     Conflict,
     Delivery,
     FileChange,
@@ -262,8 +263,10 @@ class GitWorkspace:
             await sandbox.close()
             await off_loop(lambda: safe_files.remove(directory))
 
-    async def changes(self, snapshot: Snapshot, since: Snapshot | None = None) -> tuple[FileChange, ...]:
-        return await off_loop(lambda: self._store.changes(since or self.base.snapshot, snapshot))
+    async def changes(
+        self, snapshot: Snapshot, since: Snapshot | None = None, *, renames: bool = False
+    ) -> tuple[FileChange, ...]:
+        return await off_loop(lambda: self._store.changes(since or self.base.snapshot, snapshot, renames=renames))
 
     async def patch(self, snapshot: Snapshot, since: Snapshot) -> str:
         patch = await off_loop(lambda: self._store.patch(since.tree, snapshot.tree, binary=False))
@@ -274,18 +277,13 @@ class GitWorkspace:
             self._home, lambda: merged(self._store, self._session, ours=ours, theirs=theirs, origin=origin)
         )
 
-    async def publish(self, snapshot: Snapshot, message: str, previous: Branch | None) -> Branch | None:
+    async def publish(
+        self, snapshot: Snapshot, text: CommitText, previous: Branch | None, dropped: Collection[str] = ()
+    ) -> Branch | None:
         normalised = self._normalised.get(snapshot.tree)
         return await with_objects_lock(
-            self._home, lambda: self._publisher.publish(snapshot, message, previous, normalised)
+            self._home, lambda: self._publisher.publish(snapshot, text, previous, dropped, normalised)
         )
-
-    async def branch_tree(self, snapshot: Snapshot) -> str | None:
-        """The tree that `publish` would commit. None where there is no repository."""
-        if self.base.kind == "folder":
-            return None
-        _, tree = await with_objects_lock(self._home, lambda: self._normalise(snapshot))
-        return tree
 
     async def delivery(self, snapshot: Snapshot, previous: Branch | None, saved: Collection[str]) -> Delivery | None:
         if self.base.kind == "folder":

@@ -5,7 +5,7 @@ from pathlib import Path
 from tackroom.core.backend import SandboxBackend
 from tackroom.core.egress import EgressListener
 from tackroom.core.grants import Grants
-from tackroom.core.workspace import Base, Snapshot
+from tackroom.core.workspace import DEFAULT_BRANCHES, Base, BranchOptions, Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.identity import repository_of
@@ -22,6 +22,7 @@ async def create_workspace(
     backend: SandboxBackend,
     *,
     dirty: bool,
+    branches: BranchOptions = DEFAULT_BRANCHES,
     grants: Grants = NO_GRANTS,
     egress: EgressListener | None = None,
     project_is_remote: bool = False,
@@ -38,7 +39,7 @@ async def create_workspace(
         safe_files.remove(directory)
         try:
             with objects_lock(real):
-                seeded = seed(real, session, directory, project, dirty=dirty, grants=grants)
+                seeded = seed(real, session, directory, project, dirty=dirty, branches=branches, grants=grants)
             base = seeded.base
             workspace = GitWorkspace(
                 real,
@@ -60,7 +61,7 @@ async def create_workspace(
 
 
 async def seed_for_elsewhere(
-    home: Path, session: str, project: Project, *, dirty: bool, grants: Grants
+    home: Path, session: str, project: Project, *, dirty: bool, branches: BranchOptions, grants: Grants
 ) -> tuple[Base, tuple[str, ...]]:
     """Take only the first snapshot, for a session that another machine is to begin."""
 
@@ -68,7 +69,13 @@ async def seed_for_elsewhere(
         try:
             with objects_lock(home.resolve()):
                 seeded = seed(
-                    home.resolve(), session, session_directory(home, session), project, dirty=dirty, grants=grants
+                    home.resolve(),
+                    session,
+                    session_directory(home, session),
+                    project,
+                    dirty=dirty,
+                    branches=branches,
+                    grants=grants,
                 )
             return seeded.base, seeded.notes
         finally:

@@ -3,7 +3,6 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -11,20 +10,30 @@ from pathlib import Path
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Grants
-from tackroom.core.workspace import FILTER_ADVICE, Base
+from tackroom.core.workspace import DEFAULT_BRANCHES, FILTER_ADVICE, Base, BranchOptions
 from tackroom.manifest import FILE_NAME
 from tackroom.runtime import safe_files
 from tackroom.runtime.git import identity
 from tackroom.runtime.git.command import Git, format_paths, join, split
-from tackroom.runtime.git.conversion import autocrlf, converter, may_convert
+from tackroom.runtime.git.conversion import converter
 from tackroom.runtime.git.filters import LFS, filters_of, has_one_form, names_of_filters
-from tackroom.runtime.git.project import Preferences, Project, is_partial, uncommitted
+from tackroom.runtime.git.project import (
+    Preferences,
+    Project,
+    author_of,
+    is_partial,
+    local_branch,
+    require_free_branch,
+    resolve_base,
+    uncommitted,
+)
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.workspace import ignores
 from tackroom.runtime.workspace.denials import Denials
 from tackroom.runtime.workspace.scan import Scanner, TooManyFiles
 from tackroom.runtime.workspace.snapshotter import Snapshotter
 from tackroom.runtime.workspace.spec import WorkspaceSpec
+from tackroom.runtime.workspace.working_forms import CommitFiles, is_under
 
 # For files that are copied: a plain directory's, or uncommitted ones. Committed files have no limit.
 MAX_FILES = 50_000
@@ -43,17 +52,39 @@ class SeedResult:
     paths: list[bytes] | None = None
 
 
-def seed(home: Path, session: str, directory: Path, project: Project, *, dirty: bool, grants: Grants) -> SeedResult:
-    """Fill a new workspace's directory."""
+def seed(
+    home: Path,
+    session: str,
+    directory: Path,
+    project: Project,
+    *,
+    dirty: bool,
+    branches: BranchOptions,
+    grants: Grants,
+    stored_under: Path | None = None,
+) -> SeedResult:
+    """Fill a new workspace's directory. `stored_under` is the path that a project had before it moved."""
+    stored_under = stored_under or project.root
     if home == project.root:
         raise UsageError(f"TACKROOM_HOME is the project itself, {home}. Set it to a directory of its own.")
     excluded = (str(home.relative_to(project.root)),) if home.is_relative_to(project.root) else ()
     if project.is_repository:
         with ThreadPoolExecutor() as pool:
             return _from_repository(
-                home, session, directory, project, excluded=excluded, dirty=dirty, grants=grants, pool=pool
+                home,
+                session,
+                directory,
+                project,
+                excluded=excluded,
+                dirty=dirty,
+                branches=branches,
+                grants=grants,
+                stored_under=stored_under,
+                pool=pool,
             )
-    store = SnapshotStore.of(home, project.root, "sha1")
+    if branches != DEFAULT_BRANCHES:
+        raise UsageError(f"{project.root} is not a git repository, so --base and --branch mean nothing. Drop them.")
+    store = SnapshotStore.of(home, stored_under, "sha1")
     store.create()
     own = Preferences.of_user(Git.users(project.root)).ignore
     spec = WorkspaceSpec(os.fsdecode(ignores.default_patterns(()) + own), excluded)
@@ -72,7 +103,9 @@ def _from_repository(
     *,
     excluded: tuple[str, ...],
     dirty: bool,
+    branches: BranchOptions,
     grants: Grants,
+    stored_under: Path,
     pool: Executor,
 ) -> SeedResult:
     """Seed from a git repository. Most of the time goes into waiting for git, so `pool` runs some side by side."""
@@ -85,9 +118,16 @@ def _from_repository(
     head = pool.submit(user.maybe, "symbolic-ref", "--quiet", "HEAD")
     status = pool.submit(uncommitted, user, untracked="all" if dirty else "normal")
     checkout = pool.submit(_identify, home, root)
-    if in_the_way:
+    target = ""
+    if branches.base is not None:
+        if dirty:
+            raise UsageError("--dirty starts from your files as they are, and --base from a commit. Give one of them.")
+        commit, target = resolve_base(user, branches.base)
+    if branches.branch is not None:
+        require_free_branch(user, branches.branch)
+    elif in_the_way:
         raise UsageError("Git cannot hold tackroom/ID beside your branch `tackroom`. Rename it with `git branch -m`.")
-    store = SnapshotStore.of(home, root, config.get("extensions.objectformat", "sha1"), project.family)
+    store = SnapshotStore.of(home, stored_under, config.get("extensions.objectformat", "sha1"), project.family)
     store.create()
     notes = []
     if commit:
@@ -103,18 +143,10 @@ def _from_repository(
     else:
         notes.append("The repository has no commits yet.")
 
-    entries = [entry.split(b"\t", 1) for entry in split(store.git.run("ls-tree", "-rz", commit))] if commit else []
-    submodules = [path for kind, path in entries if kind.startswith(b"160000")]
-    tracked = [path for kind, path in entries if not kind.startswith(b"160000")]
-    kept = [path for path in tracked if not _under(path, map(os.fsencode, excluded))] if excluded else tracked
-    converts = may_convert(preferences, kept)
-    spec = WorkspaceSpec(
-        ignore=os.fsdecode(ignores.default_patterns(tracked) + preferences.ignore),
-        excluded=excluded,
-        submodules=tuple(map(os.fsdecode, submodules)),
-        autocrlf=autocrlf(config),
-        may_filter=converts or dirty,
-    )
+    files = CommitFiles.of(store, commit, preferences, excluded)
+    kept = files.kept
+    spec = replace(files.spec, may_filter=files.converts or dirty)
+    submodules = list(map(os.fsencode, spec.submodules))
     if submodules:
         notes.append(
             f"Submodules are empty directories in the sandbox, and cannot be changed: {format_paths(submodules)}."
@@ -122,10 +154,8 @@ def _from_repository(
 
     snapshotter = Snapshotter(store, session, directory, spec, base=None)
     if commit:
-        if spec.never:
-            top = _without(store, commit, spec.never, [path for _, path in entries])
-        clean = snapshotter.begin(top, spec.as_message("The checkout"))
-        if converts:
+        clean = snapshotter.begin(files.stored_tree(store, top), spec.as_message("The checkout"))
+        if files.converts:
             with converter(store, user, preferences) as convert:
                 filtered = convert.check_out(commit, kept, snapshotter.files, grants.filters)
             spec = replace(spec, smudged=tuple(map(os.fsdecode, filtered.smudged)), filters=grants.filters)
@@ -143,20 +173,23 @@ def _from_repository(
         kind="commit",
         snapshot=clean,
         commit=commit,
-        branch=(head.result() or "").removeprefix("refs/heads/") or None,
+        branch=local_branch(head.result() or "") if branches.base is None else local_branch(target),
         family=project.family,
         checkout=checkout.result(),
         origin=identity.origin_of(config),
+        target=target,
+        change_branch=branches.branch or "",
+        author=author_of(config),
     )
-    work = _worth_taking(store, spec, status.result(), set(tracked))
+    work = _worth_taking(store, spec, status.result(), set(files.tracked))
     # The manifest is read from the checkout, so it is in force whether it is committed or not.
     left = [path for path in work if path != FILE_NAME.encode()]
-    if not dirty and left:
+    if not dirty and left and branches.base is None:
         notes.append(f"Uncommitted work is left out: {format_paths(left)}. --dirty takes it in.")
     elif dirty and work:
         paths = [path for path in work if not path.endswith(b"/")]
         if nested := [path.rstrip(b"/") for path in work if path.endswith(b"/")]:
-            paths += [path for path in _untracked(store, spec, root) if _under(path, nested)]
+            paths += [path for path in _untracked(store, spec, root) if is_under(path, nested)]
         if private := _private_among(user, config, paths, grants):
             notes.append(f"Uncommitted work in denied or encrypted files is left out: {format_paths(private)}.")
         paths = [path for path in paths if path not in private]
@@ -192,25 +225,11 @@ def _private_among(user: Git, config: dict[str, str], paths: list[bytes], grants
     return decoded.union(filter(hidden.match, paths))
 
 
-def _under(path: bytes, directories: Iterable[bytes]) -> bool:
-    return any((path + b"/").startswith(directory + b"/") for directory in directories)
-
-
-def _without(store: SnapshotStore, commit: str, never: list[bytes], paths: list[bytes]) -> str:
-    """A commit's tree, less the paths that are in no snapshot."""
-    with store.scratch() as scratch:
-        git = store.git.on(scratch, scratch / "index")
-        git.run("read-tree", commit)
-        left_out = join(path for path in paths if _under(path, never))
-        git.run("update-index", "--force-remove", "-z", "--stdin", data=left_out)
-        return git.text("write-tree")
-
-
 def _worth_taking(store: SnapshotStore, spec: WorkspaceSpec, paths: list[bytes], tracked: set[bytes]) -> list[bytes]:
     """Uncommitted paths, less caches, dependency directories and tackroom's own state."""
     marked = ignores.marked_directories(path for path in paths if path not in tracked)
     never = [*spec.never, *(path for directory in marked for path in ignores.generated_paths(directory, tracked))]
-    paths = [path for path in paths if not _under(path, never)]
+    paths = [path for path in paths if not is_under(path, never)]
     others = [path for path in paths if path not in tracked]
     if not others:
         return paths
