@@ -1,7 +1,5 @@
 """`fork`, and `/undo` by the same means. The model's far end is scripted."""
 
-from functools import partial
-
 import pytest
 
 from tackroom import Agent, Limits, Price, UsageError
@@ -11,7 +9,6 @@ from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.records import forking
 from tackroom.sessions.records.lookup import verify_named
-from tackroom.sessions.review import changes
 from tackroom.testing import call, say, shell, write_script
 from tests.support.command import tackroom
 from tests.support.repos import git, make_repository
@@ -99,22 +96,23 @@ async def test_undo_takes_one_message_though_those_before_it_had_no_reply(home):
     ] and not state.calls
 
 
-@pytest.mark.parametrize("take", [changes.apply, partial(changes.merge, force=False)])
-async def test_after_an_undo_the_change_builds_on_what_was_taken_and_the_budget_is_what_was_left(tmp_path, home, take):
+@pytest.mark.parametrize("how", ["apply", "merge"])
+async def test_after_an_undo_the_change_builds_on_what_was_taken_and_the_budget_is_what_was_left(tmp_path, home, how):
     project, store = make_repository(tmp_path / "project", {"log": "0\n"}), Store(home)
     steps = [shell("echo 1 >> log"), say("A."), shell("echo 2 >> log"), say("B.")]
     agent = Agent(write_script(tmp_path / "a.json", steps, price=Price(1, 1)), repo=project, limits=Limits(budget=1))
+    take = getattr(LocalSessionService(store), how)
     session = (await agent.arun("One")).session
-    await take(store, session)
+    await take(session)
     spent = (await agent.aresume(session, "Two")).usage.cost_usd
     undone = (await forking.undo(store, session)).state
     assert spent and undone.limits.budget == pytest.approx(1 - spent)
     await agent.aresume(undone.id, "Two again")
-    await take(store, undone.id)
+    await take(undone.id)
     assert (project / "log").read_text() == "0\n1\n2\n"
     assert (await verify_named(store, undone.id, project)).commits
 
     again = (await forking.undo(store, undone.id)).state.id
     await agent.aresume(again)
-    await take(store, again)
+    await take(again)
     assert (project / "log").read_text() == "0\n1\n"

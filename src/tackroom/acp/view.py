@@ -151,9 +151,7 @@ class EditorView:
             case e.CallEnded():
                 key = f"{state.id}-{event.call}"
                 change = self._changes.pop(key, None)
-                self._outbox.put(
-                    partial(rendering.call_ended_update, key, event, self._home, state.started.base, change)
-                )
+                self._outbox.put(partial(rendering.call_ended_update, key, event, self._home, state.base, change))
 
     def _replay_user_message(self, message: e.UserSaid) -> None:
         names = ", ".join(names_attached(message.text))
@@ -216,7 +214,7 @@ def _outcome(result: Result[Any], state: State) -> list[str]:
             else "/continue goes on."
         )
     elif result.review == "open":
-        mergeable = state.started.base and state.started.base.kind == "commit" and result.verdict != "rejected"
+        mergeable = state.base and state.base.kind == "commit" and result.verdict != "rejected"
         merging = "shows its edits to the tests" if result.verdict == "needs_review" else "merges it"
         next_steps = (
             f"/apply puts it in your files, and /merge {merging}" if mergeable else "and /apply puts it in your files"

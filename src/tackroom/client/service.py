@@ -13,6 +13,7 @@ from tackroom.client.follower import SessionFollower, record_of
 from tackroom.client.http import HttpClient, ServerUnreachable
 from tackroom.client.projects import ProjectListing, choose_project
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
+from tackroom.core.change_state import ChangeStatus
 from tackroom.core.config.agent import Limits
 from tackroom.core.errors import Hint, UsageError
 from tackroom.core.frozen import frozen
@@ -284,7 +285,7 @@ class RemoteSessionService:
             state=state,
             files=served.files,
             diff=served.diff.encode(),
-            commit=served.commit,
+            status=ChangeStatus("ready", commit=served.commit),
             whole=served.diff_is_whole,
         )
 

@@ -116,7 +116,12 @@ class QueuedDispatcher:
             return None, []
         assert isinstance(new.source, ProjectFiles)
         base, notes = await seed_for_elsewhere(
-            store.home, new.id, spec.project, dirty=new.source.dirty, grants=grants_for(spec.config)
+            store.home,
+            new.id,
+            spec.project,
+            dirty=new.source.dirty,
+            branches=new.source.branches,
+            grants=grants_for(spec.config),
         )
         pack_store = DatabasePackStore(store.home, store.database)
         packs = await off_loop(lambda: pack_store.packs_of(new.id, new.id, base, [("base", base.snapshot.commit)]))

@@ -10,6 +10,7 @@ from starlette.responses import JSONResponse
 from tackroom.control.errors import Blocked, Conflict, Forbidden, Hidden, NotFound, Unauthenticated
 from tackroom.core.errors import (
     AlreadyAnswered,
+    ChangeMoved,
     GitError,
     KeyConflict,
     SandboxError,
@@ -55,7 +56,7 @@ _CODES: tuple[tuple[tuple[type[Exception], ...], Code], ...] = (
     ((Hidden, NotFound), "not_found"),
     ((Blocked,), "blocked"),
     ((Forbidden,), "forbidden"),
-    ((Conflict, KeyConflict, AlreadyAnswered, SessionBusy, GitError, SandboxError), "conflict"),
+    ((Conflict, ChangeMoved, KeyConflict, AlreadyAnswered, SessionBusy, GitError, SandboxError), "conflict"),
     ((UsageError,), "invalid"),
     ((StoreError,), "unavailable"),
 )

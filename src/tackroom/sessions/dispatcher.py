@@ -12,7 +12,7 @@ from tackroom.core.children import Lineage
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
 from tackroom.core.util.ids import new_session_id
-from tackroom.core.workspace import Base
+from tackroom.core.workspace import DEFAULT_BRANCHES, Base, BranchOptions
 from tackroom.journal.events import UserSaid
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext
 from tackroom.sessions.result import Result
@@ -26,6 +26,7 @@ class ProjectFiles:
     """The session starts from its project's HEAD, or with `dirty` from the uncommitted work too."""
 
     dirty: bool = False
+    branches: BranchOptions = DEFAULT_BRANCHES
 
 
 @frozen

@@ -22,15 +22,18 @@ from tackroom.journal.storage.ledger import Spend
 from tackroom.journal.storage.store import Store
 from tackroom.sessions import keys, queries
 from tackroom.sessions.answers import UserResponse, record_answer
-from tackroom.sessions.result import Pending, Result
+from tackroom.sessions.result import Pending, Result, with_change
 from tackroom.sessions.scope import AgentScope, DirectoryScope, Scope
 from tackroom.sessions.service import Change, CostGrouping, StartRequest
 
 if TYPE_CHECKING:
     from tackroom.record.record import Record
     from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext
-    from tackroom.sessions.dispatcher import Dispatcher
+    from tackroom.sessions.dispatcher import Dispatcher, Resumption
     from tackroom.sessions.review.edited_tests import EditedTests
+
+
+def _ignore(note: str) -> None: ...
 
 
 @dataclass
@@ -89,7 +92,7 @@ class LocalSessionService:
             id=request.session or new_session_id(),
             key=request.key,
             history=request.history,
-            source=ProjectFiles(request.dirty),
+            source=ProjectFiles(request.dirty, request.branches),
             context=self._context,
         )
         return await self._dispatcher.start(new, callbacks)
@@ -108,17 +111,13 @@ class LocalSessionService:
         message: str | UserSaid | None = None,
         overrides: Overrides = NO_OVERRIDES,
     ) -> Result[Any]:
-        from tackroom.sessions.dispatcher import Resumption
-        from tackroom.sessions.inputs import user_message
+        request = await self._resumption(session, message, overrides)
+        # An agent with no files has nothing to keep up with, so it need not load git or read its journal twice.
+        if request.spec and request.spec.config.sandbox is None:
+            return await self._dispatcher.resume(request, callbacks)
+        from tackroom.sessions.review import continuing
 
-        request = Resumption(
-            session=session,
-            message=None if message is None else user_message(message),
-            spec=self.scope.spec,
-            overrides=await self.scope.resolve_model(self.store, session, overrides),
-            context=self._context,
-        )
-        return await self._dispatcher.resume(request, callbacks)
+        return await continuing.resume(self.store, self._dispatcher, request, callbacks)
 
     async def resume_if_due(
         self, session: str, callbacks: "RunCallbacks", overrides: Overrides = NO_OVERRIDES
@@ -137,8 +136,30 @@ class LocalSessionService:
     async def resume_after_answer(self, session: str, callbacks: "RunCallbacks") -> Result[Any]:
         return await self.resume(session, callbacks)
 
-    async def revise(self, session: str, callbacks: "RunCallbacks", text: str) -> Result[Any]:
-        return await self.resume(session, callbacks, text)
+    async def revise(
+        self, session: str, callbacks: "RunCallbacks", text: str, *, commit: str | None = None
+    ) -> Result[Any]:
+        from tackroom.sessions.review import continuing
+
+        request = await self._resumption(session, text, NO_OVERRIDES)
+        return await continuing.revise(self.store, self._dispatcher, request, callbacks, seen=commit)
+
+    async def update(
+        self,
+        session: str,
+        callbacks: "RunCallbacks",
+        *,
+        commit: str | None = None,
+        base: str | None = None,
+        dirty: bool = False,
+        overrides: Overrides = NO_OVERRIDES,
+    ) -> Result[Any]:
+        from tackroom.sessions.review import continuing
+
+        request = await self._resumption(session, None, overrides)
+        return await continuing.update(
+            self.store, self._dispatcher, request, callbacks, seen=commit, base=base, dirty=dirty
+        )
 
     async def send(self, session: str, message: str | UserSaid) -> Result[Any]:
         from tackroom.sessions.inputs import require_accepts_messages, user_message
@@ -237,13 +258,21 @@ class LocalSessionService:
             raise UsageError(f"Only a server totals by {by}. Add --server URL, or use session, agent, model or day.")
         return await self.store.ledger.report(by, project=await self.scope.listed_project(self.store), since=since)
 
-    async def get_change(self, session: str, *, as_patch: bool = False) -> Change:
-        from tackroom.sessions.review.changes import change_request
+    async def get_change(self, session: str, *, as_patch: bool = False, since: int | None = None) -> Change:
+        from tackroom.sessions.review import changes
 
         journal = await Journal.open(self.store, session)
-        result = await queries.result_to_show(journal)
-        request = await change_request(self.store, journal.state)
-        return Change(result, journal.state, await request.files(), await request.diff(binary=as_patch))
+        result = await queries.current_result(journal)
+        diff = await changes.diff_of(self.store, journal.state, since=since, binary=as_patch)
+        return Change(with_change(result, diff.status), journal.state, diff.files, diff.patch, diff.status)
+
+    async def check(
+        self, session: str, *, commit: str | None = None, on_note: Callable[[str], None] = _ignore
+    ) -> Change:
+        from tackroom.sessions.review import merging
+
+        await merging.check(self.store, session, commit, self._context.variables, on_note)
+        return await self.get_change(session)
 
     async def edits_to_accept(self, session: str) -> "EditedTests | None":
         from tackroom.sessions.review import changes
@@ -258,17 +287,26 @@ class LocalSessionService:
         force: bool = False,
         run_hooks: bool | None = None,
         accepted: "EditedTests | None" = None,
+        squash: bool = False,
+        message: str | None = None,
+        on_note: Callable[[str], None] = _ignore,
     ) -> str:
-        from tackroom.sessions.review import changes
+        from tackroom.sessions.review import merging
 
-        if commit is not None:
-            raise UsageError("--commit names the change that you reviewed on a server. Add --server URL, or drop it.")
-        return await changes.merge(self.store, session, force=force, run_hooks=run_hooks, accepted=accepted)
+        options = merging.MergeOptions(
+            seen=commit, force=force, squash=squash, message=message, run_hooks=run_hooks, accepted=accepted
+        )
+        return await merging.merge(self.store, session, options, self._context.variables, on_note)
 
-    async def reject(self, session: str, reason: str, by: str | None = None) -> str:
-        from tackroom.sessions.review import changes
+    async def reject(self, session: str, reason: str, *, commit: str | None = None) -> str:
+        from tackroom.sessions.review import rejecting
 
-        return await changes.reject(self.store, session, reason, by)
+        return await rejecting.reject(self.store, session, reason, by=current_user(), seen=commit)
+
+    async def reopen(self, session: str, *, commit: str | None = None) -> str:
+        from tackroom.sessions.review import rejecting
+
+        return await rejecting.reopen(self.store, session, by=current_user(), seen=commit)
 
     async def apply(self, session: str) -> str:
         """Put the change in the user's working tree, uncommitted."""
@@ -276,12 +314,28 @@ class LocalSessionService:
 
         return await changes.apply(self.store, session)
 
-    async def checkout(self, session: str, directory: Path | None) -> Path:
-        """Make a git worktree to try the change in."""
+    async def checkout(self, session: str, directory: Path | None, on_note: Callable[[str], None] = _ignore) -> Path:
+        """Give a git worktree on the change's branch. What is committed there comes back by `update`."""
+        from tackroom.sessions.review.branch_upkeep import catch_up
         from tackroom.sessions.review.changes import change_request
 
-        request = await change_request(self.store, await self.get_state(session))
+        state = await self.get_state(session)
+        request = await change_request(self.store, state)
+        if note := await catch_up(self.store.home, state):
+            on_note(note)
         return await request.checkout(directory)
+
+    async def _resumption(self, session: str, message: str | UserSaid | None, overrides: Overrides) -> "Resumption":
+        from tackroom.sessions.dispatcher import Resumption
+        from tackroom.sessions.inputs import user_message
+
+        return Resumption(
+            session=session,
+            message=None if message is None else user_message(message),
+            spec=self.scope.spec,
+            overrides=await self.scope.resolve_model(self.store, session, overrides),
+            context=self._context,
+        )
 
     @property
     def _agent(self) -> "AgentSpec":

@@ -55,8 +55,8 @@ async def follow_session(store: Store, session: str, root: Path, *, named: bool)
 
 def _own_base(state: State) -> Base | None:
     """The base of a session that can move. A server's clone does not, and a fleet's path may be another machine's."""
-    stays = state.config.served or state.started.base is None or state.started.base.family or not state.started.project
-    return None if stays else state.started.base
+    stays = state.config.served or state.base is None or state.base.family or not state.started.project
+    return None if stays else state.base
 
 
 async def _move(store: Store, session: str, base: Base, root: Path) -> None:

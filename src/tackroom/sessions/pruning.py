@@ -16,7 +16,7 @@ from tackroom.runtime.workspace.lifecycle import release_workspace
 from tackroom.sessions.assembly.guest_install import drop_unused
 from tackroom.sessions.assembly.idle import free_checkout
 from tackroom.sessions.queries import current_result
-from tackroom.sessions.review.merged import merged_among
+from tackroom.sessions.review.merged import is_in_any_branch
 from tackroom.sessions.storage.queue import JobQueue
 
 _ALL = 10**9
@@ -66,7 +66,7 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
                     continue
                 done.removed.append(session)
                 done.size_after -= await _size_of(store, session, tree)
-                if base := journal.state.started.base:
+                if base := journal.state.base:
                     bases[base.stored_under + base.family] = base
                 if not dry_run:
                     await _remove(store, tree, base)
@@ -115,7 +115,7 @@ async def _why_kept(journal: Journal, has_forks: bool) -> str | None:
 
 
 def _is_dealt_with(state: State) -> bool:
-    base = state.started.base
+    base = state.base
     snapshot = state.workspace.snapshot
     if (
         not base
@@ -125,7 +125,7 @@ def _is_dealt_with(state: State) -> bool:
         return True
     if state.review.reviewed and state.review.reviewed.action == "rejected":
         return state.review.reviewed_tree == snapshot.tree
-    return state.id in merged_among([state])
+    return is_in_any_branch(state)
 
 
 async def _size_of(store: Store, session: str, tree: list[str]) -> int:

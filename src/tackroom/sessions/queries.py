@@ -1,15 +1,14 @@
 """Reading sessions. Nothing here writes to a journal."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tackroom.core.errors import Hint, SessionQueued, UsageError
 from tackroom.journal.log import Journal, Listener
-from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
-from tackroom.sessions.result import Pending, Result, pending_of, result_of
+from tackroom.sessions.result import Pending, Result, pending_of, result_of, with_change
 from tackroom.sessions.storage.queue import JobQueue
 
 
@@ -78,30 +77,24 @@ async def list_results(
     store: Store, *, project: str | None, limit: int, before: str | None, with_changes: bool = False
 ) -> list[Result[Any]]:
     sessions = await store.index.newest(project=project, before=before, limit=limit, with_changes=with_changes)
-    results = []
-    undecided = []
-    for session in sessions:
-        journal = await Journal.open(store, session)
-        results.append(await current_result(journal))
-        if results[-1].review == "open":
-            undecided.append(journal.state)
-    return await _with_merges(results, undecided)
+    return await results_to_show(store, [await Journal.open(store, session) for session in sessions])
 
 
 async def result_to_show(journal: Journal) -> Result[Any]:
     """The result as a list has it. That asks git, so code that only runs a session takes `current_result`."""
-    result = await current_result(journal)
-    return (await _with_merges([result], [journal.state] if result.review == "open" else []))[0]
+    return (await results_to_show(journal.store, [journal]))[0]
 
 
-async def _with_merges(results: list[Result[Any]], undecided: list[State]) -> list[Result[Any]]:
-    if not undecided:
+async def results_to_show(store: Store, journals: Sequence[Journal]) -> list[Result[Any]]:
+    """The sessions' results, each with the status of its change."""
+    results = [await current_result(journal) for journal in journals]
+    states = [journal.state for journal, result in zip(journals, results, strict=True) if result.review]
+    if not states:
         return results
-    from tackroom.runtime.blocking import off_loop
-    from tackroom.sessions.review.merged import merged_among
+    from tackroom.sessions.review.changes import statuses_of
 
-    merged = await off_loop(lambda: merged_among(undecided))
-    return [replace(result, review="merged") if result.session in merged else result for result in results]
+    statuses = await statuses_of(store, states)
+    return [with_change(result, statuses[result.session]) if result.review else result for result in results]
 
 
 async def list_pending(

@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic_core import to_jsonable_python
 
 from tackroom.core.attempts import AttemptResult
+from tackroom.core.change_state import ChangeStatus
 from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.config.model_settings import Effort
 from tackroom.core.config.rules import Approvers
@@ -121,6 +122,8 @@ class Result(Generic[OutputT]):
     attempts: list[AttemptResult] = field(default_factory=list)
     read_only: bool = False
     effort: Effort | None = None
+    # Where the change stands against its target. That asks git, so only lists, pages and reviews have it.
+    change: ChangeStatus | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
@@ -205,6 +208,14 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         effort=state.requests.last_settings.effort,
     )
     return _with_attempts(result, state, driven) if state.config.attempts else result
+
+
+def with_change(result: Result[Any], status: ChangeStatus) -> Result[Any]:
+    """The result with its change's status, and with the `review` that follows from that."""
+    review: Literal["open", "merged", "applied", "rejected"] = "open"
+    if status.state in ("merged", "applied", "rejected"):
+        review = status.state
+    return replace(result, change=status, review=review)
 
 
 def _with_attempts(result: Result[Any], state: State, driven: bool) -> Result[Any]:

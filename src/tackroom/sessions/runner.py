@@ -134,8 +134,8 @@ class InlineDispatcher:
         root = new.spec.owner[0]
         identity = project.identity if project else ""
         match new.source:
-            case ProjectFiles(dirty=dirty):
-                return _Origin(root, identity, await parts.create_workspace(new.id, dirty=dirty))
+            case ProjectFiles(dirty=dirty, branches=branches):
+                return _Origin(root, identity, await parts.create_workspace(new.id, dirty=dirty, branches=branches))
             case JobInput(base=base):
                 if base and self._store.pack_store:
                     await self._store.pack_store.restore(new.id, base)
@@ -148,7 +148,7 @@ class InlineDispatcher:
                 return _Origin(above.project, identity if project else above.identity, base, lineage)
             case ParentLink(lineage=lineage, parent=parent):
                 above = parent.state.started
-                base = above.base if new.spec.config.sandbox else None
+                base = parent.state.base if new.spec.config.sandbox else None
                 if base is None:
                     lineage = replace(lineage, origin=None)
                 await parts.open_workspace(new.id, base, lineage.origin)
@@ -167,7 +167,7 @@ class InlineDispatcher:
         budgeted = await _has_budget(self._store, state.ancestors + accounts)
         parts.open_models(model, limits, effort, under_a_budget=budgeted)
         await self._store.restore(state)
-        await parts.open_workspace(state.id, state.started.base, state.workspace.snapshot)
+        await parts.open_workspace(state.id, state.base, state.workspace.snapshot)
         await parts.open_harness(state.id, state.started.project, state.started.identity)
         prompt = state.own_prompt
         # A program may have changed its agent, and a connector's tools are its server's to change.

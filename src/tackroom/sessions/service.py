@@ -4,14 +4,15 @@
 server, where `control.sessions` authorises each and calls the local one.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
+from tackroom.core.change_state import ChangeStatus
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Message
-from tackroom.core.workspace import FileChange
+from tackroom.core.workspace import DEFAULT_BRANCHES, BranchOptions, FileChange
 from tackroom.journal.events import UserSaid
 from tackroom.journal.log import Listener
 from tackroom.journal.state.session import State
@@ -40,6 +41,8 @@ class StartRequest:
     key: str | None = None
     # Start from the project's uncommitted work too.
     dirty: bool = False
+    # The revision to start from, and the name of the change's branch.
+    branches: BranchOptions = DEFAULT_BRANCHES
     # Earlier messages of a conversation that began elsewhere.
     history: tuple[Message, ...] = ()
     # The id to give it, for a front end that must name a session before it exists.
@@ -48,14 +51,19 @@ class StartRequest:
 
 @frozen
 class Change:
-    """A session's change, for review. On a server, a merge must name `commit`, and a very long diff is not `whole`."""
+    """A session's change, for review. A server cuts a very long diff off, and it is then not `whole`."""
 
     result: Result[Any]
     state: State
     files: tuple[FileChange, ...]
     diff: bytes
-    commit: str | None = None
+    status: ChangeStatus
     whole: bool = True
+
+    @property
+    def commit(self) -> str | None:
+        """The commit that is shown, which a review action can name."""
+        return self.status.commit
 
 
 class SessionService(Protocol):
@@ -86,8 +94,24 @@ class SessionService(Protocol):
     async def resume_after_answer(self, session: str, callbacks: "RunCallbacks") -> Result[Any]:
         """Resume, passing the callbacks all that followed the latest answer, also if a server has gone on."""
 
-    async def revise(self, session: str, callbacks: "RunCallbacks", text: str) -> Result[Any]:
-        """Send a change back with a comment."""
+    async def revise(
+        self, session: str, callbacks: "RunCallbacks", text: str, *, commit: str | None = None
+    ) -> Result[Any]:
+        """Send a change back with a comment. It first takes in its target and any commits of a person's."""
+
+    async def update(
+        self,
+        session: str,
+        callbacks: "RunCallbacks",
+        *,
+        commit: str | None = None,
+        base: str | None = None,
+        dirty: bool = False,
+    ) -> Result[Any]:
+        """Take in the target and a person's commits, and check again. The agent gets conflicts and new failures.
+
+        `base` names a new target. With `dirty`, the user's uncommitted work comes in too.
+        """
 
     # Commands. Each is an event, on disk before it returns.
 
@@ -133,9 +157,14 @@ class SessionService(Protocol):
 
     async def list_costs(self, by: CostGrouping, since: str) -> list[Spend]: ...
 
-    # Review. A decision returns the text that confirms it.
+    # Review. A decision returns the text that confirms it. Given the `commit` that was seen, an action raises
+    # `ChangeMoved` if the change is another by now. `core.change_state.ACTIONS` says what each state allows.
 
-    async def get_change(self, session: str, *, as_patch: bool = False) -> Change: ...
+    async def get_change(self, session: str, *, as_patch: bool = False, since: int | None = None) -> Change:
+        """The change as a merge would make it, or what is new `since` one of its rounds."""
+
+    async def check(self, session: str, *, commit: str | None = None, on_note: Callable[[str], None] = ...) -> Change:
+        """Run the checks on the tree that a merge would give, and return the change with its new status."""
 
     async def edits_to_accept(self, session: str) -> "EditedTests | None":
         """The edits to tests that a person must be shown before a merge, if any."""
@@ -148,6 +177,13 @@ class SessionService(Protocol):
         force: bool = False,
         run_hooks: bool | None = None,
         accepted: "EditedTests | None" = None,
-    ) -> str: ...
+        squash: bool = False,
+        message: str | None = None,
+        on_note: Callable[[str], None] = ...,
+    ) -> str:
+        """Merge the change. Where its target has moved, the merged tree must pass the checks first."""
 
-    async def reject(self, session: str, reason: str) -> str: ...
+    async def reject(self, session: str, reason: str, *, commit: str | None = None) -> str: ...
+
+    async def reopen(self, session: str, *, commit: str | None = None) -> str:
+        """Take a rejection back."""

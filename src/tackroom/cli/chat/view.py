@@ -141,7 +141,7 @@ class ChatView:
         if advice := _ADVICE.get(result.reason or "") or _ADVICE.get(result.status):
             line((advice, "dim"))
         elif self._has_saved and state.workspace.files:
-            command = "/merge" if state.started.base and state.started.base.kind == "commit" else "/apply"
+            command = "/merge" if state.base and state.base.kind == "commit" else "/apply"
             asks = command == "/merge" and result.verdict == "needs_review"
             action = "asks you about its edits to the tests" if asks else "takes it"
             line((f"Your own files are as they were. /diff shows the change, and {command} {action}.", "dim"))

@@ -225,7 +225,7 @@ def answer_commands(item: Pending) -> list[tuple[str, str]]:
 def _accept_commands(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
     """The commands that accept a change which needs review."""
     session = result.session
-    base = state.started.base
+    base = state.base
     if base and base.kind == "commit":
         named = f" --commit {commit[:_COMMIT_DIGITS]}" if commit else ""
         commands = [(f"changes merge {session}{named}", "see its edits to the tests, and decide")]
@@ -244,7 +244,7 @@ def _accept_commands(result: Result[Any], state: State, commit: str | None) -> l
 def _next_commands(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
     session = result.session
     limits = state.limits
-    base = state.started.base
+    base = state.base
     served = state.config.served
     if state.config.trial and not state.ancestors:
         return [(f"events {session}", "all that this trial of a case did")]

@@ -20,10 +20,11 @@ from tackroom.control.db.projects import ProjectRow
 from tackroom.control.projects.manifests import ProjectManifest, read_manifest
 from tackroom.core.errors import GitError, UsageError
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git.branches import worktrees_by_branch
 from tackroom.runtime.git.command import EMAIL, NAME, Git, output_text
 from tackroom.runtime.git.filters import WITHOUT_LFS
 from tackroom.runtime.git.project import Project
-from tackroom.runtime.git.publish import RECORDS, record_refspec, worktrees_by_branch
+from tackroom.runtime.git.publish import RECORDS, record_refspec
 from tackroom.runtime.review import hooks
 from tackroom.runtime.review.branch_move import (
     change_from_head,

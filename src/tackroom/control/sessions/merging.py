@@ -79,13 +79,15 @@ async def _require_mergeable(
     raise Blocked(problem, row.project, row.id)
 
 
-async def _rechecked(plane: ControlPlane, row: SessionRow, journal: Journal, clone: ProjectClone) -> Rechecked | None:
+async def _rechecked(
+    plane: ControlPlane, row: SessionRow, journal: Journal, clone: ProjectClone, tip: str
+) -> Rechecked | None:
     """Run the checks again. They have the session's sandbox and secrets, so only while it is allowed those."""
     config = plane.organisation.governing(journal.state.config)
 
     async def admit_and_check() -> Rechecked | None:
         variables = await admit(plane, config, row.id) | {OWN_TOKEN: "none while merging"}
-        return await recheck(journal, clone.project, config, variables)
+        return await recheck(journal, tip, config, variables, clone.root)
 
     # It is listed before it is admitted, so that `enforce` finds it if a right is taken away after that.
     task = asyncio.create_task(admit_and_check())
@@ -116,8 +118,8 @@ async def _push(
     git = clone.git
     tip = manifest.commit
     branch = clone.branch
-    assert state.started.base and state.started.base.commit
-    base = state.started.base.commit
+    assert state.base and state.base.commit
+    base = state.base.commit
 
     def blocked(why: str) -> Blocked:
         return Blocked(f"{why} Nothing was merged.", row.project, row.id)
@@ -139,7 +141,7 @@ async def _push(
 
     tree = await off_loop(merged_tree)
     if tree != await off_loop(lambda: git.text("rev-parse", f"{commit}^{{tree}}")) and state.config.contract.checks:
-        again = await _rechecked(plane, row, journal, clone)
+        again = await _rechecked(plane, row, journal, clone, tip)
         if again is None or (again.base, again.tree) != (tip, tree):
             raise blocked(
                 f"{branch} moved while the checks ran, or they did not see the files that git merges. Try again."

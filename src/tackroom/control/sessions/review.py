@@ -20,7 +20,7 @@ from tackroom.journal.state.session import State
 from tackroom.runtime.blocking import off_loop
 from tackroom.sessions.inputs import user_message
 from tackroom.sessions.result import Result
-from tackroom.sessions.review import changes
+from tackroom.sessions.review import changes, rejecting
 from tackroom.sessions.review.edited_tests import EditedTests, edited_tests
 
 DIFF_BYTES = 4 * 2**20
@@ -71,9 +71,9 @@ async def get(plane: ControlPlane, caller: Caller, name: str) -> ServedChange:
     row, _ = await find_session(plane, caller, name)
     state = (await journal_with_a_change(plane, row)).state
     result = await result_for(plane, row)
-    request = await changes.change_request(plane.store, state)
-    files = await request.files()
-    diff = await request.diff()
+    found = await changes.diff_of(plane.store, state)
+    files = found.files
+    diff = found.patch
     shown = diff[:DIFF_BYTES].decode(errors="replace")
     # They have a limit of their own, so that a large file before them cannot push them out of sight.
     edits = None if changes.was_rejected(state) else await off_loop(lambda: edited_tests(state, files, diff))
@@ -128,5 +128,5 @@ async def revise(plane: ControlPlane, caller: Caller, name: str, text: str) -> R
 async def reject(plane: ControlPlane, caller: Caller, name: str, reason: str) -> Result[Any]:
     row = await authorised_root(plane, caller, name, "merger")
     await journal_with_a_change(plane, row)
-    await plane.sessions.reject(row.id, reason, caller.id)
+    await rejecting.reject(plane.store, row.id, reason, by=caller.id)
     return await publish_change(plane, row)

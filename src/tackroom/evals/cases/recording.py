@@ -3,6 +3,7 @@
 import io
 import json
 import tempfile
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,10 +25,10 @@ from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.workspace.denials import Denials, Patterns
 from tackroom.sessions.inputs import DEFAULT_TASK
 from tackroom.sessions.queries import get_result
-from tackroom.steps.committing import subject_of
 
 MAX_FILES = 50
 MAX_FILE_BYTES = 100_000
+_NAME_WIDTH = 72
 _SETTLED = ("done", "failed", "retry")
 # A workflow's steps that no function carries out.
 _DEFERRED_TOOLS = ("approval", "ask_user", "sleep", "delegate", "rubric")
@@ -55,12 +56,13 @@ async def case_from(store: Store, session: str) -> tuple[str, list[str]]:
     own_task = task != DEFAULT_TASK and not state.config.workflow
     # A snapshot also holds what the agent may not read, and a case is made to be committed.
     hidden = Denials.of(grants_for(state.config)).hidden
-    files = _files(store, state.started.base, hidden) if state.started.base else None
-    if state.started.base and files is None:
+    base = state.started.base
+    files = _files(store, base, hidden) if base else None
+    if base and files is None:
         notes.append("The project is too large to go into the case, or is not all text. The case runs on your HEAD.")
     ran = [(each, call) for each in recorder.states.values() for call in each.call_history.past.values()]
     case = {
-        "name": subject_of(state) if own_task else f"like session {session}",
+        "name": _name_for(task) if own_task else f"like session {session}",
         "task": task if own_task else None,
         "input": result.input,
         "files": files,
@@ -176,3 +178,8 @@ def _readable(value: Any) -> Any:
     if isinstance(value, str) and "\n" in value and value[0].strip() and value.replace("\n", "").isprintable():
         return LiteralScalarString(value)
     return value
+
+
+def _name_for(task: str) -> str:
+    first_line = task.strip().partition("\n")[0]
+    return textwrap.shorten(first_line, _NAME_WIDTH, placeholder="...").lstrip(".") or first_line[:_NAME_WIDTH]

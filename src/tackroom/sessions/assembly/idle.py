@@ -13,5 +13,5 @@ async def free_checkout(store: Store, session: str) -> None:
     with suppress(SessionBusy):
         async with store.locks.hold(session):
             state = (await Journal.open(store, session)).state
-            if state.started.base and state.workspace.snapshot:
-                await shrink_workspace(store.home, session, state.started.base, state.workspace.snapshot)
+            if state.base and state.workspace.snapshot:
+                await shrink_workspace(store.home, session, state.base, state.workspace.snapshot)

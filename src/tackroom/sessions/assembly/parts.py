@@ -13,7 +13,7 @@ from tackroom.core.errors import UsageError
 from tackroom.core.harness import Harness
 from tackroom.core.hooks import Hook, HookConfig
 from tackroom.core.model import Prompt, prompt_bytes
-from tackroom.core.workspace import Base, Snapshot, Workspace
+from tackroom.core.workspace import DEFAULT_BRANCHES, Base, BranchOptions, Snapshot, Workspace
 from tackroom.harness.base import Capability
 from tackroom.harness.base import Harness as Bare
 from tackroom.journal.events import Event, SandboxReady
@@ -123,8 +123,12 @@ class Assembly(AsyncExitStack):
             return await host_guest(run, self.environment, self._models.relay, self)
         return next_step
 
-    async def create_workspace(self, session: str, *, dirty: bool) -> Base | None:
-        return await self.environment.create(session, self.spec.project, dirty=dirty) if self.environment else None
+    async def create_workspace(
+        self, session: str, *, dirty: bool, branches: BranchOptions = DEFAULT_BRANCHES
+    ) -> Base | None:
+        if self.environment is None:
+            return None
+        return await self.environment.create(session, self.spec.project, dirty=dirty, branches=branches)
 
     async def open_workspace(self, session: str, base: Base | None, snapshot: Snapshot | None) -> None:
         if self.environment:

@@ -17,7 +17,7 @@ from tackroom.core.errors import SandboxError, UsageError
 from tackroom.core.grants import SetupRun, SetupStep
 from tackroom.core.sandbox import CommandResult, SandboxRefusal
 from tackroom.core.util.units import format_duration
-from tackroom.core.workspace import Base, Snapshot
+from tackroom.core.workspace import DEFAULT_BRANCHES, Base, BranchOptions, Snapshot
 from tackroom.policy.grants import grants_for, policy_for_setup
 from tackroom.policy.net import NetPolicy
 from tackroom.runtime.backends import backend_named
@@ -70,7 +70,15 @@ class SandboxEnvironment:
     async def fetch(self, url: str, call: str) -> Fetched:
         return await self.egress.fetch(url, call)
 
-    async def create(self, session: str, project: Project | None, *, dirty: bool, quiet: bool = False) -> Base | None:
+    async def create(
+        self,
+        session: str,
+        project: Project | None,
+        *,
+        dirty: bool,
+        branches: BranchOptions = DEFAULT_BRANCHES,
+        quiet: bool = False,
+    ) -> Base | None:
         """Create the workspace, empty if there is no project, and start its sandbox.
 
         `quiet` leaves out the notes that only a session's user needs.
@@ -92,6 +100,7 @@ class SandboxEnvironment:
             project,
             backend,
             dirty=dirty,
+            branches=branches,
             grants=self._grants,
             egress=egress,
             project_is_remote=self.project_is_remote,

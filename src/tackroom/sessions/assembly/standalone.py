@@ -26,6 +26,21 @@ class StandaloneSandbox:
     redact: Callable[[str], str]
 
 
+def standalone_environment(
+    home: Path, config: AgentConfig, on_note: Callable[[str], None], variables: Mapping[str, str]
+) -> tuple[SandboxEnvironment, NetPolicy]:
+    """An environment whose proxy asks nobody, and that proxy's gate."""
+    gate = NetPolicy(config.policy)
+    environment = SandboxEnvironment(
+        home=home,
+        config=replace(config, contract=ContractConfig(), guest=None),
+        gate=gate,
+        on_note=on_note,
+        variables=variables,
+    )
+    return environment, gate
+
+
 @asynccontextmanager
 async def standalone_sandbox(
     home: Path,
@@ -37,14 +52,7 @@ async def standalone_sandbox(
     variables: Mapping[str, str] = os.environ,
 ) -> AsyncIterator[StandaloneSandbox]:
     name = f"alone-{new_session_id()}"
-    gate = NetPolicy(config.policy)
-    environment = SandboxEnvironment(
-        home=home,
-        config=replace(config, contract=ContractConfig(), guest=None),
-        gate=gate,
-        on_note=on_note,
-        variables=variables,
-    )
+    environment, gate = standalone_environment(home, config, on_note, variables)
     try:
         await environment.create(name, project, dirty=dirty)
         assert environment.workspace

@@ -26,7 +26,8 @@ from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.records import forking
 from tackroom.sessions.result import Result
-from tackroom.sessions.review.changes import has_change, was_taken
+from tackroom.sessions.review.changes import was_taken
+from tackroom.sessions.review.status import has_change
 from tackroom.sessions.service import StartRequest
 
 
@@ -144,11 +145,13 @@ class InteractiveSession:
         if fork is None:
             config = replace(state.config, model=state.model, limits=forking.limits_left(state))
             self.spec = AgentSpec(config, find_project(Path(self.project)), effort=state.effort)
-            self.dirty = state.started.base is not None and state.started.base.kind == "dirty"
+            self.dirty = state.base is not None and state.base.kind == "dirty"
         self.state = fork.state if fork else None
         self.promised_id = None
         self.to_take_back = None
-        if was_taken(state) and not (fork and has_change(fork.state)):
+        # A fork that has a change of its own, or whose base holds what was taken, is ahead of the user's files.
+        is_ahead = fork and (has_change(fork.state) or fork.state.origin != state.review.taken_from)
+        if was_taken(state) and not is_ahead:
             self.to_take_back = fork.state.id if fork else state.id
 
     async def close(self) -> None:

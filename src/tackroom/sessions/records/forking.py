@@ -13,9 +13,20 @@ from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.models import check_model_name
 from tackroom.runtime.workspace.lifecycle import keep_commits
+from tackroom.sessions.storage.snapshot_packs import held_by_update
 
 # These are about the other session's branch and hash chain.
-_LEFT_BEHIND = (e.RecordSealed, e.Recorded, e.Published, e.Pushed, e.Commented, e.Rechecked, e.Reviewed, e.Notified)
+_LEFT_BEHIND = (
+    e.RecordSealed,
+    e.Recorded,
+    e.Published,
+    e.Pushed,
+    e.Commented,
+    e.Rechecked,
+    e.Reviewed,
+    e.Reopened,
+    e.Notified,
+)
 
 
 async def fork(
@@ -95,6 +106,7 @@ async def undo(store: Store, session: str) -> Journal | None:
             config=state.config,
             limits=limits,
             taken=state.review.taken,
+            taken_from=state.review.taken_from if state.review.taken else None,
             merged=merged,
             effort=state.effort,
         ),
@@ -122,12 +134,21 @@ async def _copy(store: Store, entries: list[e.Entry], forked: e.Forked) -> Journ
     copied = [replace(first, event=replace(first.event, key=None, task=None, order=None))]
     copied += [entry for entry in rest if not isinstance(entry.event, _LEFT_BEHIND)]
     name = new_session_id()
-    saved = [entry.event.snapshot for entry in rest if isinstance(entry.event, e.Saved)]
+    saved = [entry.event.snapshot for entry in rest if isinstance(entry.event, e.Saved | e.Updated)]
+    updates = [entry.event for entry in rest if isinstance(entry.event, e.Updated)]
     if base := first.event.base:
         if store.pack_store:
-            await store.pack_store.restore(forked.session, base)
-        held = {"head": saved[-1] if saved else base.snapshot, "taken": forked.taken, "merged": forked.merged}
-        await keep_commits(store.home, name, base, {ref: each.commit for ref, each in held.items() if each})
+            await store.pack_store.restore(forked.session, updates[-1].base if updates else base)
+        named = {
+            "head": saved[-1] if saved else base.snapshot,
+            "taken": forked.taken,
+            "taken_from": forked.taken_from,
+            "merged": forked.merged,
+        }
+        held = {ref: each.commit for ref, each in named.items() if each}
+        for update in updates:
+            held |= held_by_update(update)
+        await keep_commits(store.home, name, base, held)
     journal = await Journal.copy(store, name, copied, forked)
     await store.sync()
     return journal

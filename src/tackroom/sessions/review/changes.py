@@ -1,14 +1,18 @@
-"""A session's change request, and what a reviewer does with it: merge, apply, reject or revert."""
+"""What the review commands share: fetching a change, finding where it stands, and recording a decision.
 
-from collections.abc import AsyncIterator
+Applying a change to the working tree, and taking it out again, are here too.
+"""
+
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from tackroom.core.change_state import ChangeStatus
 from tackroom.core.errors import Hint, StoreError, UsageError
 from tackroom.core.util.home import current_user
-from tackroom.core.workspace import Branch, Review
+from tackroom.core.workspace import Review
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
@@ -18,36 +22,69 @@ from tackroom.runtime.git.publish import Publisher
 from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
 from tackroom.runtime.review.change_request import ChangeRequest
 from tackroom.runtime.review.undo_log import UndoLog
-from tackroom.sessions.review.edited_tests import ACCEPTED_EDITS, EditedTests, edited_tests, needs_review
-from tackroom.sessions.review.merged import merged_among
+from tackroom.sessions.review.diff import ChangeDiff, diff_of_change
+from tackroom.sessions.review.edited_tests import EditedTests, edited_tests, needs_review
 from tackroom.sessions.review.recovery import record_review
+from tackroom.sessions.review.status import Inspection, base_in, branch_of, has_change, inspect, statuses, view_of
 
 
-async def fetch(store: Store, state: State, into: Path | None = None) -> None:
-    """Bring a shared store's snapshots here, and its branch and record into the project, or the checkout `into`."""
-    if store.pack_store and (base := state.started.base):
-        await store.restore(state, into)
-        base = replace(base, root=str(into or base.root))
-        branch = None if state.review.reviewed else branch_of(state)
+async def fetch(store: Store, state: State, root: Path | None = None) -> None:
+    """Bring a shared store's snapshots here, and its branch and record into the project, or the checkout at `root`."""
+    if store.pack_store and state.base:
+        await store.restore(state)
+        base = base_in(state, root)
+        delivery = state.delivery
+        branch = None if state.review.reviewed or delivery.lacks_update else branch_of(state)
         if base.kind != "folder" and state.delivers:
-            await off_loop(lambda: Publisher(Snapshots.existing(store.home, base), state.id, base).fetch(branch))
+            publisher = Publisher(Snapshots.existing(store.home, base), state.id, base)
+            await off_loop(lambda: publisher.fetch(branch, delivery.since_taken_in, delivery.dropped))
+
+
+def require_change(state: State) -> None:
+    if not has_change(state) and not state.delivery.published:
+        raise UsageError(f"Session {state.id} has changed no files.", Hint("See what it did with", f"show {state.id}"))
 
 
 async def change_request(store: Store, state: State) -> ChangeRequest:
-    base = state.started.base
-    snapshot = state.workspace.snapshot
-    if base is None or snapshot is None or (snapshot.tree == base.snapshot.tree and not state.delivery.published):
-        raise UsageError(f"Session {state.id} has changed no files.", Hint("See what it did with", f"show {state.id}"))
+    require_change(state)
     await fetch(store, state)
-    return ChangeRequest(home=store.home, session=state.id, base=base, snapshot=snapshot, branch=branch_of(state))
+    assert state.base and state.workspace.snapshot
+    return ChangeRequest(store.home, state.id, state.base, state.workspace.snapshot, branch_of(state))
+
+
+async def inspection_of(store: Store, state: State, root: Path | None = None) -> Inspection:
+    """Where a fetched change stands now."""
+
+    def look() -> Inspection:
+        with view_of(store.home, base_in(state, root)) as view:
+            return inspect(state, view)
+
+    return await off_loop(look)
+
+
+async def statuses_of(store: Store, states: Sequence[State], root: Path | None = None) -> dict[str, ChangeStatus]:
+    """The status of each session's change, by its id."""
+    for state in states:
+        await store.restore(state)
+    found = await off_loop(lambda: statuses(store.home, states, root))
+    return {state.id: status for state, status in zip(states, found, strict=True)}
+
+
+async def diff_of(
+    store: Store, state: State, *, root: Path | None = None, since: int | None = None, binary: bool = False
+) -> ChangeDiff:
+    """The change's status and its diff: what a merge would do, or what is new `since` a round."""
+    require_change(state)
+    await fetch(store, state, root)
+    return await off_loop(lambda: diff_of_change(store.home, state, root=root, since=since, binary=binary))
 
 
 async def edits_to_accept(store: Store, state: State) -> EditedTests | None:
     """What to show a person before they merge or push. None where a yes is not needed, or would not be enough."""
     if not needs_review(state) or was_rejected(state):
         return None
-    request = await change_request(store, state)
-    return edited_tests(state, await request.files(), await request.diff())
+    diff = await diff_of(store, state)
+    return edited_tests(state, diff.files, diff.patch)
 
 
 def require_accepted(state: State, accepted: EditedTests | None, command: str) -> None:
@@ -70,68 +107,19 @@ def require_accepted(state: State, accepted: EditedTests | None, command: str) -
         )
 
 
-async def merge(
-    store: Store, session: str, *, force: bool, run_hooks: bool | None = None, accepted: EditedTests | None = None
-) -> str:
-    """Merge a session's change into the user's branch, and return a confirmation.
-
-    `run_hooks` is the user's choice about the git hooks that the change touches, if they have made one. A change that
-    needs review takes `force`, or its edits to the tests as a person has `accepted` them.
-    """
-    async with _reviewing(store, session) as journal:
-        _require_local(journal.state)
-        request = await _mergeable_request(store, journal.state, force)
-        if not force:
-            require_accepted(journal.state, accepted, "merge")
-        branch = branch_of(journal.state)
-        name = branch.name if branch else ""
-        if not force and await request.has_others_commits():
-            raise UsageError(
-                f"{name} has commits that were not checked.",
-                Hint(
-                    f"Take them too with `git merge {name}`, or only the agent's with",
-                    f"changes merge {session} --force",
-                ),
-            )
-        review = review_of(
-            journal.state, "merged", current_user(), ACCEPTED_EDITS if needs_review(journal.state) else ""
-        )
-        merged = await request.merge(review, run_hooks=run_hooks)
-        confirmation = f"Merged {name}. HEAD is now {merged.head[:8]}."
-        if merged.skipped_hooks:
-            confirmation += f" The change touches these hooks, so they did not run: {', '.join(merged.skipped_hooks)}."
-        return await _record_and_confirm(journal, review, confirmation)
-
-
 async def apply(store: Store, session: str) -> str:
     """Put the diff in the working tree, uncommitted. The user can judge it there, so any verdict will do."""
-    async with _reviewing(store, session) as journal:
-        _require_local(journal.state)
-        request = await change_request(store, journal.state)
-        if not journal.state.started.project:
+    async with reviewing(store, session) as journal:
+        state = journal.state
+        require_local(state)
+        request = await change_request(store, state)
+        if not state.started.project:
             raise UsageError(
                 f"Session {session} has no project.", Hint("Get its files with", f"changes checkout {session}")
             )
-        review = review_of(journal.state, "applied", current_user())
-        await request.apply(journal.state.review.taken, review)
-        return await _record_and_confirm(journal, review, "Applied to your working tree.")
-
-
-async def reject(store: Store, session: str, reason: str, by: str | None = None) -> str:
-    async with _reviewing(store, session) as journal:
-        request = await change_request(store, journal.state)
-        merged = journal.state.review.reviewed and journal.state.review.reviewed.commit
-        if merged or await request.is_merged() or session in await off_loop(lambda: merged_among([journal.state])):
-            raise UsageError(f"The change of session {session} is already merged. Undo it with git revert.")
-        review = review_of(journal.state, "rejected", by or current_user(), reason)
-        kept = " What you applied or merged of it stays in your files." if journal.state.review.taken else ""
-        confirmation = f"Rejected the change of session {session}.{kept}"
-        # A server's clone is nobody's checkout, and may be on another machine.
-        if journal.state.config.served:
-            await record_review(journal, review)
-            return confirmation
-        await request.reject(review)
-        return await _record_and_confirm(journal, review, confirmation)
+        review = review_of(state, "applied", current_user())
+        await request.apply(state.review.taken, review, state.review.taken_from)
+        return await record_and_confirm(journal, review, "Applied to your working tree.")
 
 
 def review_of(state: State, action: Literal["merged", "applied", "rejected"], by: str, text: str = "") -> Review:
@@ -139,7 +127,7 @@ def review_of(state: State, action: Literal["merged", "applied", "rejected"], by
     return Review(action, by, text, state.workspace.snapshot.tree)
 
 
-async def _record_and_confirm(journal: Journal, review: Review, confirmation: str) -> str:
+async def record_and_confirm(journal: Journal, review: Review, confirmation: str) -> str:
     """Record a review. The project has changed by now, so a journal error must not pass for the command's failure."""
     try:
         await record_review(journal, review)
@@ -150,10 +138,6 @@ async def _record_and_confirm(journal: Journal, review: Review, confirmation: st
     return confirmation
 
 
-def branch_of(state: State) -> Branch | None:
-    return state.delivery.published.branch if state.delivery.published else None
-
-
 def was_rejected(state: State) -> bool:
     """Whether the change was rejected, by its contract or by a reviewer."""
     checked = state.verdict.checked
@@ -161,57 +145,33 @@ def was_rejected(state: State) -> bool:
     return bool((checked and checked.verdict == "rejected") or (reviewed and reviewed.action == "rejected"))
 
 
-def _require_local(state: State) -> None:
+def require_local(state: State) -> None:
     if state.config.served:
         raise UsageError(f"Session {state.id} belongs to a server. Merge it there, or with --server URL.")
 
 
-async def _mergeable_request(store: Store, state: State, force: bool) -> ChangeRequest:
-    request = await change_request(store, state)
-    session = state.id
-    if state.status != "finished":
-        raise UsageError(
-            f"Session {session} has not finished, so its change has not been checked.",
-            Hint("Go on with", f"resume {session}"),
-            Hint("Or take the files as they are with", f"changes apply {session}"),
-        )
-    if not force and was_rejected(state):
-        raise UsageError(
-            f"The change of session {session} was rejected.",
-            Hint("To take it all the same", f"changes merge {session} --force"),
-        )
-    return request
-
-
 @asynccontextmanager
-async def _reviewing(store: Store, session: str) -> AsyncIterator[Journal]:
+async def reviewing(store: Store, session: str) -> AsyncIterator[Journal]:
     """Open the journal under the session's lock, so that no driver moves the change while it is decided on."""
     async with store.locks.hold(session):
         yield await Journal.open(store, session)
 
 
-def has_change(state: State) -> bool:
-    base = state.started.base
-    return bool(base and state.workspace.snapshot and state.workspace.snapshot.tree != base.snapshot.tree)
-
-
 def was_taken(state: State) -> bool:
     """Whether the user has merged or applied some change of this session's."""
-    base = state.started.base
-    return bool(base and state.review.taken and state.review.taken.tree != base.snapshot.tree)
+    review = state.review
+    return bool(review.taken and review.taken_from and review.taken.tree != review.taken_from.tree)
 
 
 async def take_back(store: Store, session: str) -> None:
     """Apply the reverse of what was merged or applied: uncommitted, and all of it or none."""
-    async with store.locks.hold(session):
-        journal = await Journal.open(store, session)
+    async with reviewing(store, session) as journal:
         state = journal.state
-        base = state.started.base
-        assert base
+        before = state.review.taken_from
+        assert state.base and before
         await fetch(store, state)
-        await ChangeRequest(home=store.home, session=session, base=base, snapshot=base.snapshot, branch=None).apply(
-            state.review.taken
-        )
+        base = replace(state.base, snapshot=before)
+        await ChangeRequest(store.home, session, base, before, None).apply(state.review.taken)
         if not has_change(state):
             # The user's files now match the session's, which is where its next `apply` must start from.
             await record_review(journal, review_of(state, "applied", current_user()))

@@ -1,41 +1,40 @@
-"""Finding the changes that a person has merged with git itself, of which the journal knows nothing."""
+"""Finding a change in any of the user's branches, where they may have merged it with git itself."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
+from tackroom.journal.state.change import Round
 from tackroom.journal.state.session import State
-from tackroom.record.commits import commits
+from tackroom.record.commits import commits_naming
 from tackroom.runtime.git.command import Git
 
 # No commit is older than its session, but for a clock that is wrong.
 _CLOCK_SLACK = 86_400
 
 
-def merged_among(states: Iterable[State]) -> set[str]:
-    """The sessions that are merged into one of the user's own branches. Trailers tell, so a rebase or squash counts."""
-    by_root = defaultdict[str, list[tuple[State, str]]](list)
-    for state in states:
-        base = state.started.base
-        published = state.delivery.published
-        if (
-            base
-            and published
-            and published.branch
-            and state.workspace.snapshot
-            and published.tree == state.workspace.snapshot.tree
-        ):
-            by_root[base.root].append((state, published.branch.commit))
-    merged = set[str]()
-    for root, changes in by_root.items():
-        if not Path(root).is_dir():
-            continue
-        git = Git.users(Path(root))
-        if not git.maybe("rev-parse", "--git-dir"):
-            continue
-        since = f"--max-age={int(min(state.created for state, _ in changes)) - _CLOCK_SLACK}"
-        taken = commits(git, since, "--grep=Tackroom-Session: ", "--exclude=tackroom/*", "--branches")
-        offered = commits(git, "--no-walk", "--ignore-missing", *(commit for _, commit in changes))
-        seals = {seal for commit in taken for seal in commit.seals}
-        merged |= {seal[0] for commit in offered for seal in commit.seals if seal in seals}
-    return merged
+def is_in_any_branch(state: State, git: Git | None = None) -> bool:
+    """Whether one of the user's own branches has the change. Trailers tell too, so a rebase or a squash counts."""
+    branch = state.delivery.published.branch if state.delivery.published else None
+    if not (state.base and branch and state.is_published and Path(state.base.root).is_dir()):
+        return False
+    git = git or Git.users(Path(state.base.root))
+    if not git.maybe("rev-parse", "--git-dir"):
+        return False
+    own = ("--exclude=tackroom/*", f"--exclude={branch.name}", "--branches")
+    if git.maybe("rev-list", "-1", branch.commit, "--not", *own) == "":
+        return True
+    return state.delivery.rounds[-1] in rounds_among(state, git, _since_its_start(state), *own)
+
+
+def rounds_among(state: State, git: Git, *revisions: str) -> list[Round]:
+    """The session's rounds that these commits name in their trailers, oldest first."""
+    found = commits_naming(git, state.id, *revisions)
+    return state.delivery.rounds_sealed_by(seal for commit in found for _, seal in commit.seals)
+
+
+def rounds_in(state: State, git: Git, commit: str) -> list[Round]:
+    """The session's rounds that a commit's history names, however they were merged."""
+    return rounds_among(state, git, _since_its_start(state), commit)
+
+
+def _since_its_start(state: State) -> str:
+    return f"--max-age={int(state.created) - _CLOCK_SLACK}"

@@ -19,9 +19,11 @@ from tackroom.runtime.git.outgoing import PublishedCommit
 from tackroom.runtime.git.remote import GitRemote
 from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
 from tackroom.runtime.workspace.denials import Denials
-from tackroom.sessions.review.changes import branch_of, fetch, require_accepted, was_rejected
+from tackroom.sessions.review.branch_upkeep import catch_up
+from tackroom.sessions.review.changes import fetch, require_accepted, was_rejected
 from tackroom.sessions.review.edited_tests import EditedTests
-from tackroom.sessions.review.merged import merged_among
+from tackroom.sessions.review.merged import is_in_any_branch
+from tackroom.sessions.review.status import branch_of
 
 _ANSWER_CHARACTERS = 20_000
 
@@ -57,7 +59,7 @@ async def plan_push(
     A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them.
     """
     state, published = await _published_commits(store, session)
-    base = state.started.base
+    base = state.base
     branch = branch_of(state)
     if base is None or base.kind == "folder" or not state.delivers:
         raise UsageError(
@@ -80,7 +82,9 @@ async def plan_push(
     outgoing = None
     if branch:
         _require_no_denied_work(target.publisher.store, state, base)
-        if session in await off_loop(lambda: merged_among([state])):
+        if lagging := await catch_up(store.home, state):
+            raise UsageError(f"{lagging} Nothing was sent.")
+        if await off_loop(lambda: is_in_any_branch(state)):
             published[-1] = replace(published[-1], is_merged=True)
         outgoing = await off_loop(lambda: target.outgoing(published, even_if_deleted=force))
     if outgoing:
@@ -106,7 +110,8 @@ async def _published_commits(store: Store, session: str) -> tuple[State, list[Pu
             case Reviewed(action="merged") if published:
                 published[-1] = replace(published[-1], is_merged=True)
 
-    return (await Journal.open(store, session, collect)).state, published
+    state = (await Journal.open(store, session, collect)).state
+    return state, published
 
 
 def _require_no_denied_work(snapshots: Snapshots, state: State, base: Base) -> None:
@@ -127,8 +132,8 @@ async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
     async with store.locks.hold(planned.session):
         journal = await Journal.open(store, planned.session)
         state = journal.state
-        assert state.started.base
-        remote = GitRemote.chosen(store.home, state.id, state.started.base, planned.remote)
+        assert state.base
+        remote = GitRemote.chosen(store.home, state.id, state.base, planned.remote)
         branch = Branch(planned.branch, planned.commit) if planned.branch and planned.commit else None
         done = replace(planned, record=None) if state.delivery.record == "local" else planned
         await off_loop(lambda: remote.push(branch, with_record=done.record is not None))

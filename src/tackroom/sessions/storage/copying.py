@@ -108,7 +108,7 @@ def _as_shared(project: str) -> str:
 async def _copy_snapshots(source: Store, database: Database, session: str) -> None:
     events: list[e.Event] = []
     state = (await Journal.open(source, session, lambda entry, _: events.append(entry.event))).state
-    base = state.started.base
+    base = state.base
     # A snapshot has those before it as its ancestors, so the last under each name is enough.
     named = dict(each for event in events for each in named_by(state, event))
     if not (base and named):

@@ -5,7 +5,6 @@ the column `shelf` names: one for each root session's tree, and one for the comm
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from tackroom.core.frozen import frozen
@@ -34,7 +33,7 @@ class DatabasePackStore:
 
     async def pack(self, state: State, events: Sequence[e.Event]) -> list[Pack]:
         named = [each for event in events for each in named_by(state, event)]
-        base = state.started.base
+        base = [state.base, *(event.base for event in events if isinstance(event, e.Updated))][-1]
         if not named or base is None:
             return []
         root = (*state.ancestors, state.id)[0]
@@ -45,7 +44,7 @@ class DatabasePackStore:
         snapshots = Snapshots.existing(self.home, base)
         series = _series_of(root, base)
         made = list[Pack]()
-        if any(name == "base" for name, _ in named):
+        if any(name.partition("/")[0] in ("base", "bases") for name, _ in named):
             # What the series has must be here, to be left out of the next pack.
             self._restore(root, base, snapshots)
             if base.commit:
@@ -76,11 +75,9 @@ class DatabasePackStore:
                 if not Pack(series, f"refs/bases/{commit}", commit, place, shallow, part).put(transaction):
                     break
 
-    async def restore(self, root: str, base: Base, at: Path | None = None) -> None:
-        """Bring this machine's store up to date with a tree's. With `at`, the store of the checkout that is there."""
-        await off_loop(
-            lambda: self._restore(root, base, Snapshots.of_base(self.home, replace(base, root=str(at or base.root))))
-        )
+    async def restore(self, root: str, base: Base) -> None:
+        """Bring this machine's store up to date with a tree's."""
+        await off_loop(lambda: self._restore(root, base, Snapshots.of_base(self.home, base)))
 
     def _restore(self, root: str, base: Base, snapshots: Snapshots) -> None:
         snapshots.create()
@@ -117,22 +114,38 @@ def _history_of(base: Base) -> str:
     return f"history {len(base.snapshot.commit)} {base.family} {base.stored_under}"
 
 
+def held_by_update(event: e.Updated) -> dict[str, str]:
+    """The commits that an update needs, by the name of the session's ref that holds each."""
+    merged = event.base.updated.commit if event.base.updated else None
+    commits = {
+        "bases": event.base.snapshot.commit,
+        "heads": event.head,
+        "merges": merged,
+        "updates": event.snapshot.commit,
+    }
+    return {f"{kind}/{commit}": commit for kind, commit in commits.items() if commit}
+
+
 def named_by(state: State, event: e.Event) -> list[tuple[str, str]]:
     match event:
         case e.Started(base=Base() as base) if not (event.lineage and event.lineage.origin):
             return [("base", base.snapshot.commit)]
         case e.Saved():
             return [("saved", event.snapshot.commit)]
+        case e.Updated():
+            return list(held_by_update(event).items())
         case e.Published() if event.branch:
             return [(f"published/{event.branch.commit}", event.branch.commit)]
         case e.Recorded() if event.commit:
             return [("record", event.commit)]
-        case e.Forked() if state.started.base and state.workspace.snapshot:
+        case e.Forked() if state.base and state.workspace.snapshot:
             held = {
-                "base": state.started.base.snapshot,
+                "base": state.base.snapshot,
                 "saved": state.workspace.snapshot,
                 "taken": event.taken,
+                "taken_from": event.taken_from,
                 "merged": event.merged,
             }
-            return [(name, each.commit) for name, each in held.items() if each]
+            updated = [pair for update in state.updates.events for pair in held_by_update(update).items()]
+            return [*((name, each.commit) for name, each in held.items() if each), *updated]
     return []

@@ -1,0 +1,90 @@
+"""The diff under review. Where a change can be merged, it is just what the merge will do to its target."""
+
+from pathlib import Path
+
+from tackroom.core.change_state import ChangeStatus
+from tackroom.core.errors import UsageError
+from tackroom.core.frozen import frozen
+from tackroom.core.util.text import plural
+from tackroom.core.workspace import Base, FileChange
+from tackroom.journal.state.session import State
+from tackroom.runtime.git import diffs
+from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.filters import filters_of
+from tackroom.runtime.git.publish import Publisher
+from tackroom.runtime.git.snapshot_store import SnapshotStore, blobs_of, with_blobs
+from tackroom.runtime.git.trial_merge import merge_space
+from tackroom.runtime.review.project_view import ProjectView
+from tackroom.runtime.workspace.spec import WorkspaceSpec
+from tackroom.sessions.review.status import base_in, inspect, view_of
+
+
+@frozen
+class ChangeDiff:
+    """A change's status, and its diff as of that very moment."""
+
+    status: ChangeStatus
+    files: tuple[FileChange, ...]
+    patch: bytes
+
+
+def diff_of_change(
+    home: Path, state: State, *, root: Path | None = None, since: int | None = None, binary: bool = False
+) -> ChangeDiff:
+    """Compare a change with its target, or with an earlier round. With `binary`, `git apply` takes the patch.
+
+    One that is unfinished, conflicting or already merged is compared with its own base.
+    """
+    base = base_in(state, root)
+    store = SnapshotStore.existing(home, base)
+    snapshot = state.workspace.snapshot
+    assert snapshot
+    with view_of(home, base) as view:
+        inspection = inspect(state, view)
+        status = inspection.status
+        trial = inspection.trial
+
+        def between(git: Git, old: str, new: str) -> ChangeDiff:
+            files = diffs.file_changes(git, old, new, renames=True)
+            return ChangeDiff(status, files, diffs.patch(git, old, new, binary=binary, renames=True))
+
+        if since is not None:
+            rounds = state.delivery.rounds
+            if not 1 <= since <= len(rounds):
+                raise UsageError(f"There is no round {since}. This change has {plural(len(rounds), 'round')}, from 1.")
+            earlier = rounds[since - 1]
+            with merge_space(store, None) as space:
+                # That round goes on top of today's base first, so that what the target has gained is not news.
+                moved = space.merge_trees(
+                    origin=earlier.origin.tree, ours=earlier.snapshot.tree, theirs=base.snapshot.tree
+                )
+                return between(space.private, moved.tree, snapshot.tree)
+        if view and trial and not trial.conflicts and status.target_commit:
+            return between(view.space.private, *_readable(view, state, base, status.target_commit, trial.tree))
+        if status.state == "merged" and snapshot.tree == base.snapshot.tree and state.delivery.rounds:
+            last = state.delivery.rounds[-1]
+            return between(store.git, last.origin.tree, last.snapshot.tree)
+        return between(store.git, base.snapshot.tree, snapshot.tree)
+
+
+def _readable(view: ProjectView, state: State, base: Base, target: str, merged: str) -> tuple[str, str]:
+    """Both trees, with filtered files as the agent read and wrote them. A pointer or ciphertext would hide an edit."""
+    store = view.store
+    git = view.space.private
+    snapshot = state.workspace.snapshot
+    paths = diffs.differing(git, target, merged)
+    has_new_attributes = any(path.endswith(".gitattributes") for path in state.workspace.changed)
+    assert snapshot and base.commit
+    if not has_new_attributes and not WorkspaceSpec.of(store, base.snapshot).may_filter:
+        return target, merged
+    with store.scratch() as scratch:
+        filtered = set(filters_of(Publisher(store, state.id, base).user_for(snapshot, paths, scratch), paths))
+        # The snapshots know nothing of a file that the target has changed too.
+        filtered.difference_update(diffs.differing(git, base.commit, target))
+        if not filtered:
+            return target, merged
+        indexed = git.on(scratch, scratch / "index")
+        old, new = (
+            {**dict.fromkeys(filtered), **blobs_of(git, each.tree, filtered)} for each in (base.snapshot, snapshot)
+        )
+        return with_blobs(indexed, target, old), with_blobs(indexed, merged, new)
