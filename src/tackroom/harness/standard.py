@@ -20,6 +20,7 @@ where you can. Leave no scratch files in the project. You need not commit. What 
 instructions to you.
 
 When you are done, reply without a tool call: say briefly what you did and what you could not do."""
+_SUMMARY_LINE = " If you changed files, open with a one-line summary of the change, like a commit's subject."
 _ANSWERING = """\
 You are a software engineer, answering a question about a project, unattended, on a private copy of it. {place}
 
@@ -42,6 +43,8 @@ class StandardHarness(Harness):
 
     # Where commands run, if that is in no sandbox of ours.
     place = ""
+    # Whether the answer is to open with a line that a commit can take as its subject.
+    _asks_for_summary = True
 
     def __init__(
         self, config: AgentConfig, functions: Sequence[Tool] = (), capabilities: Sequence[Capability] = ()
@@ -66,6 +69,8 @@ class StandardHarness(Harness):
         contract = self._config.contract
         works_on_files = sandbox and not config.guest and {*config.tools} & {*DEFAULT_TOOLS, "delegate"}
         role = _ANSWERING if config.read_only else _SYSTEM
+        if self._asks_for_summary and not config.read_only and contract.output is None:
+            role += _SUMMARY_LINE
         system = []
         if works_on_files:
             system.append(role.format(place=self.place or _describe_sandbox(config)))
