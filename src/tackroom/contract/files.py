@@ -12,12 +12,16 @@ from tackroom.core.checks import CheckResult
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import SetupRun
 from tackroom.core.sandbox import CommandResult, SandboxRefusal
+from tackroom.core.util.excerpts import failure_excerpt, gap_note
 from tackroom.core.util.globs import glob_matcher
 from tackroom.core.util.tasks import raise_if_cancelled
 from tackroom.core.util.units import format_duration
 from tackroom.core.workspace import Clone, SetupFailed
 
-KEPT_OUTPUT = 8000
+# How many bytes of a check's output are kept whole. Of more, the start and the end are. Each view shows an excerpt.
+KEPT_OUTPUT = 2**20
+# A broken check's output becomes the session's error, which every front end shows uncut.
+_ERROR_CHARACTERS = 8000
 _LISTED_PATHS = 20
 # The shell's own codes for "cannot execute" and "not found".
 _NEVER_RAN = (126, 127)
@@ -108,7 +112,8 @@ class CheckCommandRunner:
         )
         # What is missing from an environment that was built from the agent's files is the agent's to fix.
         if ended.exit_code and not self._clone.rebuilt and _never_ran(ended.exit_code, text, self._changed):
-            result = replace(result, outcome="could_not_start")
+            cause = failure_excerpt(text, characters=_ERROR_CHARACTERS)
+            result = replace(result, outcome="could_not_start", output=cause)
         tests = await reports.collect()
         raise_if_cancelled()
         return CheckRun(result, tests, await self._clone.rewritten())
@@ -130,7 +135,7 @@ def unless_rewritten(run: CheckRun, at_base: Mapping[str, str], changed: Collect
 
 
 def setup_result(failure: SetupFailed) -> CheckResult:
-    text = _output_text(failure.result, None)[-KEPT_OUTPUT:]
+    text = _output_text(failure.result, None)
     if failure.refused:
         text += f"\n[the network refused {', '.join(failure.refused)}]"
     return CheckResult(
@@ -140,7 +145,7 @@ def setup_result(failure: SetupFailed) -> CheckResult:
 
 def _output_text(result: CommandResult, timeout: float | None) -> str:
     output = result.output
-    text = f"{output.head}\n[{output.omitted} bytes left out]\n{output.tail}" if output.omitted else output.head
+    text = f"{output.head}\n{gap_note(output.omitted)}\n{output.tail}" if output.omitted else output.head
     if result.limit:
         text += f"\n[it reached the sandbox's {result.limit} limit]"
     if result.timed_out:

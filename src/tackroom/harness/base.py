@@ -8,6 +8,7 @@ from tackroom.core.messages import Message
 from tackroom.core.model import Prompt
 from tackroom.core.sandbox import SandboxHandle
 from tackroom.core.tool import Tool, ToolSpec
+from tackroom.core.util.excerpts import failure_excerpt
 from tackroom.harness.wording import WORDING
 
 
@@ -18,6 +19,8 @@ class Harness:
     """
 
     tools: Sequence[Tool] = ()
+    # How many characters of a failed check's output the model is shown.
+    _check_output_characters = 16_000
 
     @property
     def result_reader(self) -> Tool | None:
@@ -40,6 +43,8 @@ class Harness:
         return shrink(messages, room, wholly=wholly)
 
     def word(self, topic: Topic, **facts: str) -> str:
+        if topic.startswith("failed_") and "output" in facts:
+            facts["output"] = failure_excerpt(facts["output"], characters=self._check_output_characters)
         return WORDING[topic].format(**facts).rstrip(" ")
 
 

@@ -31,6 +31,11 @@ _BEFORE_A_NAME = ("file", "named", "called")
 class SmallModelHarness(StandardHarness):
     """The built-in harness, which also reads the task's files before the first request if the agent has `read`."""
 
+    # The whole note must fit in a turn, or its middle would be cut out.
+    _check_output_characters = 2400
+    # Each further instruction takes some of a small model's attention from the task.
+    _asks_for_summary = False
+
     def _built_in(self, name: str) -> Tool:
         if name == "read":
             return _PRELOADING_READ

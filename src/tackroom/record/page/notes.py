@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tackroom.core.checks import CheckResult
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.proof import Proof
+from tackroom.core.util.excerpts import failure_excerpt
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_usd
 from tackroom.journal import events as e
@@ -14,6 +15,8 @@ from tackroom.record.proof import proof_lines
 from tackroom.record.transcript import TranscriptCall
 
 _SUBJECTS = ("command", "url", "pattern", "path", "question", "query", "task", "")
+# A page cuts the middle out of any longer text.
+_FAILURE_CHARACTERS = 8000
 _OUTCOMES: dict[str, Tone] = {"succeeded": "good", "failed": "bad", "invalid": "bad"}
 _ASKS = {"approval": "approval", "question": "an answer", "unknown": "word of its outcome", "timer": "its time"}
 
@@ -125,7 +128,8 @@ def of_check(result: CheckResult) -> Note:
     if result.outcome == "passed":
         return Note("passed", "good", code=result.name, aside=aside, body=result.output)
     word = "failed" if result.outcome == "failed" else "broken"
-    return Note(word, "bad", code=result.name, aside=aside, body=result.output, tag="failures")
+    body = failure_excerpt(result.output, characters=_FAILURE_CHARACTERS)
+    return Note(word, "bad", code=result.name, aside=aside, body=body, tag="failures")
 
 
 def of_proof(proof: Proof | None, *, with_content: bool = True) -> list[Note]:
