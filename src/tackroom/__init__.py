@@ -26,11 +26,13 @@ if TYPE_CHECKING:
     from tackroom.api.stream import Waiting as Waiting
     from tackroom.api.workflow import Workflow as Workflow
     from tackroom.api.workflow import workflow as workflow
+    from tackroom.core.change_state import ChangeStatus as ChangeStatus
     from tackroom.core.checks import CheckResult as CheckResult
     from tackroom.core.checks import Evidence as Evidence
     from tackroom.core.config.agent import Limits as Limits
     from tackroom.core.config.model_settings import ModelSettings as ModelSettings
     from tackroom.core.errors import AlreadyAnswered as AlreadyAnswered
+    from tackroom.core.errors import ChangeMoved as ChangeMoved
     from tackroom.core.errors import Hint as Hint
     from tackroom.core.errors import SandboxError as SandboxError
     from tackroom.core.errors import SessionBusy as SessionBusy
@@ -51,10 +53,12 @@ __version__ = VERSION
 
 # Each name is imported on first use, so that `tackroom --help` pays for none of them.
 _HOMES = {
+    "core.change_state": ("ChangeStatus",),
     "core.checks": ("CheckResult", "Evidence"),
     "core.config.agent": ("Limits",),
     "core.errors": (
         "AlreadyAnswered",
+        "ChangeMoved",
         "Hint",
         "SandboxError",
         "SessionBusy",

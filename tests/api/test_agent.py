@@ -13,7 +13,7 @@ import tackroom
 from tackroom import Agent, Call, CallEnded, CallStarted, Ended, Sandbox, SessionBusy, TextDelta, UsageError, tool
 from tackroom.core.tool import ToolSpec
 from tackroom.testing import ScriptedModel, StrictServer, call, reply, say, shell, write_script
-from tests.support.repos import make_repository
+from tests.support.repos import commit, git, make_repository
 from tests.support.sessions import results, scripted, until
 
 
@@ -328,3 +328,24 @@ def test_a_sandbox_alone_enforces_an_edit_denial(tmp_path):
         with pytest.raises(PermissionError):
             sandbox.write("a", "bad")
         assert sandbox.read("a") == b"one"
+
+
+def test_a_change_starts_from_a_base_on_a_named_branch_and_is_updated(tmp_path):
+    project = make_repository(tmp_path / "project", {"a.txt": "one\n"})
+    git(project, "branch", "release")
+    commit(project, {"only-on-main": ""})
+    agent, _ = scripted(shell("ls > seen"), say("Listed the files."), repo=project)
+    first = list(agent.stream("List them", base="release", branch="listing"))[-1].result
+    assert first.branch == "listing" and git(project, "show", "listing:seen") == "a.txt\nseen"
+
+    with pytest.raises(tackroom.ChangeMoved, match="not the one that you reviewed"):
+        agent.update(first.session, commit="0" * 40)
+    updated = agent.update(first.session, base="main", commit=git(project, "rev-parse", "listing"))
+    assert isinstance(updated.change, tackroom.ChangeStatus)
+    assert (updated.change.state, updated.change.target, updated.steps) == ("ready", "main", first.steps)
+    assert git(project, "ls-tree", "--name-only", "listing").split() == ["a.txt", "only-on-main", "seen"]
+
+    with pytest.raises(UsageError, match="`base` must be of the type str"):
+        agent.run("List them", base=3)
+    with pytest.raises(UsageError, match="Give the Agent a repo="):
+        scripted(say("Hi."))[0].run("Hello", branch="b")

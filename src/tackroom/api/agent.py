@@ -24,6 +24,7 @@ from tackroom.core.config.model_settings import ChosenEffort, GivenSettings, par
 from tackroom.core.errors import UsageError, did_you_mean, require_types
 from tackroom.core.harness import Harness
 from tackroom.core.model import Model, ModelBackend
+from tackroom.core.workspace import BranchOptions
 from tackroom.journal.events import UserSaid
 from tackroom.sessions.assembly.spec import PASSED_IN, AgentSpec, RunCallbacks
 from tackroom.sessions.attachments import Attachments, attached
@@ -33,6 +34,7 @@ from tackroom.sessions.service import StartRequest
 
 OutputT = TypeVar("OutputT")
 Directory = str | os.PathLike[str]
+_OPTIONAL_TEXT = (str, type(None))
 
 
 class AgentSettings(TypedDict, total=False):
@@ -176,6 +178,8 @@ class Agent(Runnable[OutputT]):
         models: Sequence[str] = (),
         guests: Sequence[str] = (),
         read_only: bool = False,
+        base: str | None = None,
+        branch: str | None = None,
     ) -> Result[OutputT]:
         """Drive a new session until it ends or waits. Cancelling this cancels the session.
 
@@ -183,9 +187,14 @@ class Agent(Runnable[OutputT]):
 
         `attempts` tries the task that many times side by side, under one budget, and keeps the best. The attempts take
         the names in `models` and in `guests` in turn. `read_only` asks a question, and nothing that is written is kept.
+
+        `base` is the branch or commit to start from, in place of HEAD. `branch` names the change's own branch.
         """
         request = StartRequest(
-            _first_message(task, input, attach), key=key, overrides=_run_overrides(attempts, models, guests, read_only)
+            _first_message(task, input, attach),
+            key=key,
+            overrides=_run_overrides(attempts, models, guests, read_only),
+            branches=self._branches(base, branch),
         )
         return await self._start(request, RunCallbacks())
 
@@ -200,6 +209,8 @@ class Agent(Runnable[OutputT]):
         models: Sequence[str] = (),
         guests: Sequence[str] = (),
         read_only: bool = False,
+        base: str | None = None,
+        branch: str | None = None,
     ) -> Result[OutputT]:
         return blocking(
             self.arun(
@@ -211,6 +222,8 @@ class Agent(Runnable[OutputT]):
                 models=models,
                 guests=guests,
                 read_only=read_only,
+                base=base,
+                branch=branch,
             )
         )
 
@@ -225,9 +238,14 @@ class Agent(Runnable[OutputT]):
         models: Sequence[str] = (),
         guests: Sequence[str] = (),
         read_only: bool = False,
+        base: str | None = None,
+        branch: str | None = None,
     ) -> AsyncGenerator[StreamEvent[OutputT], None]:
         request = StartRequest(
-            _first_message(task, input, attach), key=key, overrides=_run_overrides(attempts, models, guests, read_only)
+            _first_message(task, input, attach),
+            key=key,
+            overrides=_run_overrides(attempts, models, guests, read_only),
+            branches=self._branches(base, branch),
         )
         return streamed(partial(self._start, request))
 
@@ -242,6 +260,8 @@ class Agent(Runnable[OutputT]):
         models: Sequence[str] = (),
         guests: Sequence[str] = (),
         read_only: bool = False,
+        base: str | None = None,
+        branch: str | None = None,
     ) -> Iterator[StreamEvent[OutputT]]:
         return blocking_iterator(
             self.astream(
@@ -253,6 +273,8 @@ class Agent(Runnable[OutputT]):
                 models=models,
                 guests=guests,
                 read_only=read_only,
+                base=base,
+                branch=branch,
             )
         )
 
@@ -292,6 +314,26 @@ class Agent(Runnable[OutputT]):
     ) -> Result[OutputT]:
         return blocking(self.aresume(session, message, limits=limits, model=model, effort=effort))
 
+    async def aupdate(
+        self, session: str, *, base: str | None = None, dirty: bool = False, commit: str | None = None
+    ) -> Result[OutputT]:
+        """Take in the target branch and a person's commits, and check again. The result's `change` has the new state.
+
+        The model is asked only about conflicts and newly failing checks. `base` names a new target, and `dirty` takes
+        in uncommitted work too. It raises `ChangeMoved` if the change was rejected, or is no longer `commit`.
+        """
+        require_types(base=(base, _OPTIONAL_TEXT), dirty=(dirty, bool), commit=(commit, _OPTIONAL_TEXT))
+        service = self._binding.service
+        result = await service.update(
+            await service.find(session), RunCallbacks(), commit=commit, base=base, dirty=dirty
+        )
+        return self._binding.typed(result)
+
+    def update(
+        self, session: str, *, base: str | None = None, dirty: bool = False, commit: str | None = None
+    ) -> Result[OutputT]:
+        return blocking(self.aupdate(session, base=base, dirty=dirty, commit=commit))
+
     def session(self, key: str | None = None, *, history: Iterable[Mapping[str, Any]] = ()) -> Conversation[OutputT]:
         """A conversation of many turns. `history`, in chat-completions form, is taken in when it first begins."""
         return Conversation(self._binding, key, history)
@@ -303,6 +345,12 @@ class Agent(Runnable[OutputT]):
 
     def send(self, session: str, message: str) -> Result[OutputT]:
         return blocking(self.asend(session, message))
+
+    def _branches(self, base: str | None, branch: str | None) -> BranchOptions:
+        require_types(base=(base, _OPTIONAL_TEXT), branch=(branch, _OPTIONAL_TEXT))
+        if self._binding.spec.project is None and (base, branch) != (None, None):
+            raise UsageError("base= and branch= are about a git repository. Give the Agent a repo=, or leave them out.")
+        return BranchOptions(base=base, branch=branch)
 
 
 def _first_message(task: str | None, input: object, attach: Attachments) -> UserSaid:
