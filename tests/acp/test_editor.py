@@ -126,7 +126,12 @@ async def test_a_fix_is_shown_judged_loaded_again_followed_up_and_merged(repo):
             await second.prompt("/mrege")
         git(repo, "config", "user.name", "Dev")
         git(repo, "config", "user.email", "dev@example.com")
-        assert (await second.prompt("/merge"))[1].startswith("Merged")
+        commit(repo, {"mine": "1"})
+        said = (await second.prompt("/update"))[1]
+        assert said.startswith("Update: 1 commit from main.\n\nCheck passed") and "Noted." not in said
+        commit(repo, {"mine": "2"})
+        said = (await second.prompt("/merge --squash"))[1]
+        assert said.index("main has moved") < said.index("Check passed") < said.index("Squashed")
     assert (repo / "calc.py").read_text() == fixed[2]
 
 

@@ -47,11 +47,17 @@ def render(view: EditorView, result: slash.SlashResult | None) -> None:
             # It is no request for permission, since an editor can be set to grant all of those unseen.
             view.say("The change's edits to the tests:")
             _render_diff(view, result.result.session, result.edits.diff)
+            command = "/merge --squash --force" if result.squash else "/merge --force"
             view.say(
-                *verdict_paragraphs(result.result),
-                "Nothing was merged. /merge --force accepts these edits, and merges.",
+                *verdict_paragraphs(result.result), f"Nothing was merged. {command} accepts these edits, and merges."
             )
-        case slash.ContinueSession() | None:
+        case slash.ShowMerge():
+            for check in result.checks:
+                view.check(check)
+            if result.refusal:
+                raise result.refusal
+            view.say(plain(result.confirmation))
+        case slash.ContinueSession() | slash.UpdateSession() | None:
             pass
         case _:
             assert_never(result)

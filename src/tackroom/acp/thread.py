@@ -18,7 +18,7 @@ from tackroom.journal.state.session import State
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.interactive.session import InteractiveSession
-from tackroom.sessions.interactive.slash import COMMANDS, ContinueSession
+from tackroom.sessions.interactive.slash import COMMANDS, ContinueSession, UpdateSession
 
 _STOPS: dict[str | None, schema.StopReason] = {
     "steps": "max_turn_requests",
@@ -39,6 +39,7 @@ class Thread:
         self._notes = notes
         view = EditorView(outbox, session.store.home)
         self.view = view
+        session.on_note = view.note
         self._callbacks = RunCallbacks(
             self._on_entry,
             on_text=view.on_text,
@@ -108,6 +109,8 @@ class Thread:
         slash.render(self.view, result)
         if isinstance(result, ContinueSession):
             await self.drive(None)
+        elif isinstance(result, UpdateSession):
+            await self.session.update(self._callbacks, dirty=result.dirty)
 
     async def _send_message(self, message: e.UserSaid) -> None:
         pending = (await self.session.reload())[1].pending if self.session.state else []

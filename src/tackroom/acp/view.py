@@ -14,6 +14,7 @@ from tackroom.acp.rendering import block, plain
 from tackroom.core.checks import CheckResult
 from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.messages import AssistantMessage, without_attachments
+from tackroom.core.util.excerpts import failure_excerpt
 from tackroom.core.util.units import format_duration
 from tackroom.core.workspace import Snapshot
 from tackroom.journal import events as e
@@ -21,10 +22,11 @@ from tackroom.journal.state.session import State
 from tackroom.record.formatting import new_results
 from tackroom.record.proof import NEEDS_REVIEW, proof_lines
 from tackroom.sessions.attachments import names_attached
-from tackroom.sessions.phrases import cost_text, status_text, why_paused
+from tackroom.sessions.phrases import cost_text, incoming_text, status_text, why_paused
 from tackroom.sessions.result import Result
 
-_FAILURE_LINES = 12
+_FAILURE_LINES = 24
+_FAILURE_CHARACTERS = 4000
 _FILES_LISTED = 30
 _STEP_STATUS: dict[str, schema.PlanEntryStatus] = {
     "x": "completed",
@@ -35,6 +37,11 @@ _STEP_STATUS: dict[str, schema.PlanEntryStatus] = {
 
 def _text(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(type="text", text=text)
+
+
+def _listed(paths: list[str]) -> str:
+    more = f" and {len(paths) - _FILES_LISTED} more" if len(paths) > _FILES_LISTED else ""
+    return ", ".join(paths[:_FILES_LISTED]) + more
 
 
 class EditorView:
@@ -111,7 +118,9 @@ class EditorView:
                 self._plan(event.lines)
             case e.Checked():
                 for result in new_results(event):
-                    self._check(result)
+                    self.check(result)
+            case e.Updated():
+                self._update(event)
 
         # The text of a reply comes before its calls.
         self._announce(event, state)
@@ -172,11 +181,17 @@ class EditorView:
             entries.append(schema.PlanEntry(content=step[2], priority="medium", status=status))
         self._outbox.put(schema.AgentPlanUpdate(session_update="plan", entries=entries))
 
-    def _check(self, result: CheckResult) -> None:
+    def _update(self, event: e.Updated) -> None:
+        for incoming in event.incoming:
+            self.say(plain(f"Update: {incoming_text(incoming)}."))
+        if paths := [conflict.path for conflict in event.conflicts]:
+            self.say(plain(f"Conflicts, for the agent to resolve: {_listed(paths)}"))
+
+    def check(self, result: CheckResult) -> None:
         paragraphs = [plain(f"Check {result.outcome.replace('_', ' ')}: {result.name}")]
-        tail = "\n".join(result.output.strip().split("\n")[-_FAILURE_LINES:])
-        if tail and result.outcome != "passed":
-            paragraphs.append(block(tail))
+        output = result.output.strip()
+        if output and result.outcome != "passed":
+            paragraphs.append(block(failure_excerpt(output, characters=_FAILURE_CHARACTERS, lines=_FAILURE_LINES)))
         self.say(*paragraphs)
 
     def stopped(self, result: Result[Any], state: State) -> None:
@@ -204,9 +219,8 @@ def _outcome(result: Result[Any], state: State) -> list[str]:
     paragraphs = [plain(why)] if why else []
     paragraphs += verdict_paragraphs(result)
     if files := result.changed_files:
-        more = f" and {len(files) - _FILES_LISTED} more" if len(files) > _FILES_LISTED else ""
         branch = f" on the branch {result.branch}" if result.branch else ""
-        paragraphs.append(plain(f"Changed{branch}: {', '.join(files[:_FILES_LISTED])}{more}"))
+        paragraphs.append(plain(f"Changed{branch}: {_listed(files)}"))
     if result.status != "finished":
         paragraphs.append(
             "/budget USD raises the budget, and /continue goes on."

@@ -41,6 +41,12 @@ def _complete_pending(incomplete: str) -> list[str]:
 Session = Annotated[
     str, typer.Argument(metavar="ID", help="A session's id, its start, or `last`.", autocompletion=_complete_session)
 ]
+Sessions = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="ID...", help="Each is a session's id, its start, or `last`.", autocompletion=_complete_session
+    ),
+]
 Item = Annotated[str, typer.Argument(metavar="P", help="A pending item's id.", autocompletion=_complete_pending)]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
 Repo = Annotated[Path | None, typer.Option(metavar="DIR", help="The project. By default, the one that you are in.")]
@@ -68,6 +74,14 @@ Attach = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="An image or a text file to go with the message. Repeatable.")
 ]
 Dirty = Annotated[bool, typer.Option("--dirty", help="Start from your uncommitted work too.")]
+Base = Annotated[
+    str | None,
+    typer.Option(metavar="REV", help="Start from this branch or commit. A branch is then the change's target."),
+]
+Branch = Annotated[str | None, typer.Option(metavar="NAME", help="The change's branch. By default, tackroom/ID.")]
+Commit = Annotated[
+    str | None, typer.Option(metavar="SHA", help="Only if the change is still this commit, as in `changes show`.")
+]
 Limit = Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="At most this many.")]
 Before = Annotated[str | None, typer.Option(metavar="ID", help="Only those older than this one.")]
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Whose answer this is. By default, your login name.")]

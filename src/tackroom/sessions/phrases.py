@@ -4,8 +4,10 @@ import json
 from typing import Any
 
 from tackroom.core.attempts import AttemptResult
+from tackroom.core.updates import Incoming
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_share, format_usd
+from tackroom.core.workspace import FileChange
 from tackroom.journal.state.session import State
 from tackroom.record.formatting import verdict_text
 from tackroom.sessions.result import Pending, Result
@@ -15,6 +17,20 @@ def status_text(result: Result[Any]) -> str:
     """Status and verdict in a few words, such as "finished, needs review"."""
     detail = verdict_text(result.verdict) if result.verdict else result.reason
     return f"{result.status}, {detail}" if detail else result.status
+
+
+def file_text(file: FileChange) -> str:
+    """A changed file's path, after its old one if it was renamed."""
+    return f"{file.old_path} => {file.path}" if file.old_path else file.path
+
+
+def incoming_text(incoming: Incoming) -> str:
+    """What an update took from one source, such as "2 commits from main"."""
+    if incoming.source == "working_tree":
+        return "the edits in your files"
+    if incoming.source == "branch":
+        return f"{plural(incoming.count, 'commit')} made by hand on {incoming.name}"
+    return f"{plural(incoming.count, 'commit')} from {incoming.name}" if incoming.count else f"onto {incoming.name}"
 
 
 def call_text(tool: str, arguments: dict[str, Any]) -> str:

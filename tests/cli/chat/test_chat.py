@@ -90,6 +90,49 @@ def test_a_conversation_is_steered_approved_interrupted_and_merged(project, home
     assert (project / "a.txt").read_text() == "one\ntwo\n"
 
 
+def test_the_users_commits_come_in_between_turns_and_a_merge_reports_its_checks(project):
+    model = script(
+        project,
+        shell("echo agent > a.txt"),
+        say("Reworded the line."),
+        shell("grep -q '<<<<<<<' a.txt && echo both > a.txt"),
+        say("Kept both wordings."),
+        shell("git mv long.txt moved.txt"),
+        say("Moved the long file."),
+    )
+    commit(project, {"long.txt": "line\n" * 20})
+    with chatting(project, *model, "--check", "! cat broken", "--branch", "wording") as person:
+        person.types("/update\r", "There is no session yet")
+        person.types("Reword it\r", "/merge takes it")
+        person.types("/update --all\r", "takes nothing after it but --dirty")
+        person.types("/update\r", "nothing new to take in")
+        commit(project, {"a.txt": "mine\n"}, "Reword it my way")
+        person.types("/merge\r", "conflicts with main in a.txt", "with: /update")
+        person.types("/update\r", "1 commit from main", "Reword it my way", "conflict a.txt", "Kept both", "takes it")
+        person.types("Move it\r", "/merge takes it")
+        person.types("/diff\r", "rename from long.txt", "long.txt => moved.txt")
+        commit(project, {"broken": "the cause\n"})
+        person.types("/merge --squash\r", "main has moved", "failed   check", "the cause", "Nothing was merged")
+        git(project, "rm", "-q", "broken")
+        commit(project, {"mended": ""}, "Mend it")
+        person.types("/merge --squash\r", "main has moved", "passed   check", "Squashed wording")
+        person.leaves()
+    assert git(project, "log", "-2", "--format=%s") == "Reword the line\nMend it"
+    assert (project / "a.txt").read_text() == "both\n"
+
+
+def test_the_users_uncommitted_edits_come_in_between_turns(project):
+    model = script(project, shell("echo new > b.txt"), say("Done."), shell("cat a.txt >> b.txt"), say("Copied."))
+    with chatting(project, *model) as person:
+        person.types("Add a file\r", "/merge takes it")
+        (project / "a.txt").write_text("edited\n")
+        person.types("/update --dirty\r", "the edits in your files", "/apply takes it")
+        person.types("Copy it\r", "Copied.", "/apply takes it")
+        person.types("/apply\r", "Applied to")
+        person.leaves()
+    assert (project / "b.txt").read_text() == "new\nedited\n"
+
+
 def test_a_chat_is_resumed_with_its_question_its_history_and_another_model(project, home):
     commit(project, {"tackroom.yaml": "version: 1\nagents:\n  coder:\n    harness: {tools: [ask_user]}\n"})
     model = script(project, call("ask_user", question="Which colour?"), say("Blue it is."))

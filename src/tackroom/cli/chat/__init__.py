@@ -26,6 +26,8 @@ def chat(
     overrides: "Overrides",
     repo: o.Repo = None,
     dirty: o.Dirty = False,
+    base: o.Base = None,
+    branch: o.Branch = None,
 ) -> None:
     """Work with an agent in a conversation. As with `run`, it has a sandbox and leaves a branch."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()) or os.environ.get("TERM") == "dumb":
@@ -37,14 +39,16 @@ def chat(
     from tackroom.cli.chat.app import ChatApp
     from tackroom.cli.render.output import Printer
     from tackroom.cli.render.timeline import Timeline
+    from tackroom.core.workspace import BranchOptions
     from tackroom.sessions.interactive.session import InteractiveSession
 
     service = open_local_service(repo, inline=True)
     if resume is None:
         spec = load_agent(service, overrides, Timeline(Printer()).note)
-        session = InteractiveSession.new(service, spec, dirty=dirty)
+        session = InteractiveSession.new(service, spec, dirty=dirty, branches=BranchOptions(base=base, branch=branch))
     else:
-        fixed = {name.replace("_", "-"): getattr(overrides, name) for name in _ONLY_AT_THE_START} | {"dirty": dirty}
+        fixed = {name.replace("_", "-"): getattr(overrides, name) for name in _ONLY_AT_THE_START}
+        fixed |= {"dirty": dirty, "base": base, "branch": branch}
         if name := next((name for name, given in fixed.items() if given), None):
             raise UsageError(f"--{name} applies when a session starts, so it cannot go with --resume. Leave one out.")
         session = o.wait(InteractiveSession.resumed(service, o.wait(service.find(resume)), overrides))

@@ -40,6 +40,7 @@ class ChatApp:
         )
         self.view: ChatView = ChatView(self.screen.printer)
         view = self.view
+        session.on_note = view.timeline.note
         self.callbacks = RunCallbacks(
             self._on_entry,
             on_text=view.on_text,
@@ -283,7 +284,7 @@ class ChatApp:
 
     async def _print_exit_summary(self) -> None:
         if self.session.state:
-            state, result = await self.session.reload()
+            state, _ = await self.session.reload()
             printer = Printer()
-            print_summary(printer, result, state)
+            print_summary(printer, await self.session.service.describe(state.id), state)
             printer.suggest((f"chat --resume {state.id}", "come back to this chat"))

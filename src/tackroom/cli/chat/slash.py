@@ -70,7 +70,7 @@ def as_typed_in_chat(command: str) -> str:
     match command.split():
         case ["resume", _session]:
             return "/continue"
-        case ["changes", "merge" | "apply" as name, _session]:
+        case ["changes", "merge" | "apply" | "update" as name, _session]:
             return f"/{name}"
         case ["changes", "merge", _session, "--force"]:
             return "/merge --force"
@@ -113,6 +113,14 @@ def _render(chat: Chat, result: slash.SlashResult | None) -> None:
         case slash.AskToAcceptEdits():
             print_edited_tests(printer, result.result, result.edits)
             chat.confirm("Accept these edits to the tests, and merge? [y/N]: ", partial(_merge_accepted, chat, result))
+        case slash.ShowMerge():
+            for check in result.checks:
+                chat.view.timeline.check(check)
+            if result.refusal:
+                raise result.refusal
+            printer.line(result.confirmation)
+        case slash.UpdateSession():
+            chat.start("updating", chat.session.update(chat.callbacks, dirty=result.dirty))
         case slash.ContinueSession():
             chat.drive(None)
         case None:
@@ -123,8 +131,8 @@ def _render(chat: Chat, result: slash.SlashResult | None) -> None:
 
 async def _merge_accepted(chat: Chat, shown: slash.AskToAcceptEdits) -> None:
     async with _terminal(chat):
-        confirmation = await chat.session.service.merge(shown.result.session, accepted=shown.edits)
-    chat.view.printer.line(confirmation)
+        merged = await slash.merge(chat.session, squash=shown.squash, accepted=shown.edits)
+    _render(chat, merged)
 
 
 async def _compact(chat: Chat, _: str) -> None:
@@ -170,10 +178,11 @@ async def _attach(chat: Chat, argument: str) -> None:
 
 async def _help(chat: Chat, _: str) -> None:
     rows = {f"/{name} {command.takes}": command.purpose for name, command in COMMANDS.items()}
+    width = max(map(len, rows)) + 2
     for table in (rows, _KEYS):
         chat.view.printer.line()
         for usage, purpose in table.items():
-            chat.view.printer.line((f"  {usage:<18}", "cyan"), purpose)
+            chat.view.printer.line((f"  {usage:<{width}}", "cyan"), purpose)
 
 
 async def _exit(chat: Chat, _: str) -> None:

@@ -106,6 +106,9 @@ class ChatView:
                 return
             case e.Started() | e.Resumed():
                 return
+            case e.Updated():
+                self.timeline.update(event)
+                return
             case e.RequestStarted():
                 self._streamed = False
                 if self.doing and event.model in LOCAL_MODELS and event.model not in self._loaded:

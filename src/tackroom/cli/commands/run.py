@@ -31,6 +31,8 @@ def run(
     overrides: "Overrides",
     repo: o.Repo = None,
     dirty: o.Dirty = False,
+    base: o.Base = None,
+    branch: o.Branch = None,
     key: Annotated[str | None, typer.Option(metavar="K", help="Names one session, so a repeat resumes it.")] = None,
     project: o.ProjectName = None,
     server: o.Server = None,
@@ -39,6 +41,7 @@ def run(
     """Give an agent a task. It works on a private clone in a sandbox, and leaves a branch for review."""
     from tackroom.cli.render.live import LiveView
     from tackroom.config.merge import require_consistent
+    from tackroom.core.workspace import BranchOptions
     from tackroom.sessions.attachments import attached
     from tackroom.sessions.inputs import DEFAULT_TASK
     from tackroom.sessions.service import StartRequest
@@ -52,10 +55,11 @@ def run(
     text = typer.prompt("Task", err=True) if task is None else o.message_of(task)
     view = LiveView(service, as_json=as_json, read_only=overrides.read_only)
     message = attached(text, attach or (), view.timeline.note)
+    branches = BranchOptions(base=base, branch=branch)
     value = None if given is None else o.input_of(given)
 
     def start(chosen: "Overrides") -> None:
-        request = StartRequest(message, input=value, overrides=chosen, key=key, dirty=dirty)
+        request = StartRequest(message, input=value, overrides=chosen, key=key, dirty=dirty, branches=branches)
         view.follow(partial(service.start, request))
 
     offering_local_model(overrides, start)

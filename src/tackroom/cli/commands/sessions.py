@@ -51,6 +51,7 @@ def sessions(
 
 
 def print_sessions(results: "Sequence[Result[Any]]") -> None:
+    from tackroom.cli.render.review import styled_state
     from tackroom.cli.render.summary import styled_status
     from tackroom.sessions.phrases import cost_text
 
@@ -66,7 +67,7 @@ def print_sessions(results: "Sequence[Result[Any]]") -> None:
         return [
             result.session,
             styled_status(result),
-            result.review or "",
+            styled_state(result),
             format_duration(int(age)),
             cost,
             owner,
@@ -81,7 +82,9 @@ def show(
     at: Annotated[
         int | None, typer.Argument(metavar="[STEP]", min=1, help="For --context. By default, the last.")
     ] = None,
-    results: Annotated[bool, typer.Option("--results", help="Also print what each call returned.")] = False,
+    results: Annotated[
+        bool, typer.Option("--results", help="Also print what each call returned, and all that a failed check printed.")
+    ] = False,
     context: Annotated[bool, typer.Option("--context", help="Print a step's request, and its size by part.")] = False,
     step: Annotated[int | None, typer.Option(min=1, hidden=True)] = None,
     repo: o.Repo = None,

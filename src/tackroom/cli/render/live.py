@@ -4,7 +4,8 @@ import asyncio
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import typer
@@ -16,6 +17,7 @@ from tackroom.cli.prompts import prompt_for_pending
 from tackroom.cli.render.output import Piece, Printer, has_terminal, one_line, print_json
 from tackroom.cli.render.summary import exit_code, print_summary
 from tackroom.cli.render.timeline import Timeline
+from tackroom.core.errors import TackroomError
 from tackroom.core.util.text import visible
 from tackroom.core.util.units import format_duration, format_usd
 from tackroom.journal import events as e
@@ -42,7 +44,7 @@ def activity(event: e.Event, state: State) -> str | None:
         case e.CallStarted():
             call = state.calls[event.call]
             return call_text(call.tool, arguments_of(call.arguments))
-        case e.Replied():
+        case e.Replied() | e.Updated():
             return "checking"
     return None
 
@@ -124,7 +126,7 @@ class LiveView:
             if self._as_json:
                 print_json({"error": "Cancelled before the session began."})
             raise typer.Exit(130)
-        shown = result or asyncio.run(self._service.get(session))
+        shown = asyncio.run(self._with_change(result) if result else self._service.get(session))
         state = asyncio.run(self._service.get_state(session))
         print_summary(self.printer, shown, state)
         if self._as_json:
@@ -132,6 +134,14 @@ class LiveView:
         elif self._answer_alone and shown.answer is not None:
             Printer().line(shown.answer)
         raise typer.Exit(exit_code(result) if result else 130)
+
+    async def _with_change(self, result: Result[Any]) -> Result[Any]:
+        """The result with its change's state. The run has ended as it has, also if that cannot be found."""
+        if result.status == "finished" and result.review and result.change is None:
+            with suppress(TackroomError):
+                described = await self._service.describe(result.session)
+                return replace(result, change=described.change, review=described.review)
+        return result
 
     def _on_entry(self, entry: e.Entry, state: State) -> None:
         self._session = state.id

@@ -1,12 +1,12 @@
 """The summary of a session: its status, verdict, change and pending items, and the commands to run next."""
 
 import json
-import re
 import shlex
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tackroom.cli.render.output import Piece, Printer, one_line
+from tackroom.cli.render.review import print_standing, review_commands
 from tackroom.core.attempts import AttemptResult
 from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.proof import Proof
@@ -21,21 +21,21 @@ from tackroom.sessions.phrases import (
     attempt_ending,
     attempt_proof,
     cost_text,
+    file_text,
     is_install,
     status_text,
     why_paused,
 )
 from tackroom.sessions.result import Pending, Result
 
+if TYPE_CHECKING:
+    from tackroom.sessions.service import Change
+
 _HEADER = ("  attempt", "session", "result", "proof", "diff", "steps", "cost", "model")
 _ERROR_WIDTH = 300
 _PROOF_STYLES = {"good": "green", "bad": "red", "warn": "yellow", "info": "cyan", "quiet": "dim"}
 _FILES_LISTED = 30
 _REFUSALS_LISTED = 15
-# Too many for an agent to make another commit that begins the same.
-_COMMIT_DIGITS = 20
-_TESTS_SUGGESTED = 2
-_PLAIN_PATH = re.compile(r"\w[\w./-]*", re.ASCII)
 _EXIT_CODES = {"finished": 0, "failed": 1, "waiting": 4, "ready": 4, "paused": 5, "cancelled": 130}
 _STYLES = {"accepted": "green", "unchecked": "green", "rejected": "red", "failed": "red", "running": "cyan"}
 
@@ -80,11 +80,16 @@ def styled_status(result: Result[Any]) -> tuple[str, str]:
 
 
 def print_summary(
-    printer: Printer, result: Result[Any], state: State | None, *, elsewhere: bool = False, commit: str | None = None
+    printer: Printer,
+    result: Result[Any],
+    state: State | None,
+    *,
+    elsewhere: bool = False,
+    seen: "Change | None" = None,
 ) -> None:
     """Print a session's summary.
 
-    A session that ran `elsewhere` can only be read. `commit` is a served change's, which the user has just seen.
+    A session that ran `elsewhere` can only be read. `seen` is its change, where the user was just shown the diff.
     """
     if state is None:
         _print_not_begun(printer, result)
@@ -105,11 +110,9 @@ def print_summary(
         printer.line(explanation)
     print_attempts(printer, result.attempts)
     print_verdict(printer, result)
-    print_diffstat(printer, state.workspace.files)
-    if result.review and result.review != "open":
-        printer.line(f"The change was {result.review}.")
-    elif result.branch:
-        printer.line("Branch ", (result.branch, "bold"))
+    print_diffstat(printer, seen.files if seen else state.workspace.files)
+    if result.branch or result.review not in (None, "open"):
+        print_standing(printer, result, in_full=seen is not None)
     elif result.status == "finished" and result.sandbox and not result.changed_files and not result.read_only:
         printer.line("No files changed.")
     for warning in result.warnings:
@@ -121,7 +124,7 @@ def print_summary(
         printer.line()
         print_pending(printer, item)
         printer.suggest(*answer_commands(item))
-    if commands := _next_commands(result, state, commit):
+    if commands := _next_commands(result, state, seen):
         printer.line()
         printer.suggest(*commands)
 
@@ -167,11 +170,11 @@ def _print_refusals(printer: Printer, result: Result[Any], *, served: bool) -> N
 
 def print_diffstat(printer: Printer, files: tuple[FileChange, ...]) -> None:
     shown = files[:_FILES_LISTED]
-    width = min(max((len(file.path) for file in shown), default=0), 60)
+    width = min(max((len(file_text(file)) for file in shown), default=0), 60)
     for file in shown:
         counts: list[Piece] = [(f"+{file.added}", "green"), " ", (f"-{file.removed}", "red")]
         status = "" if file.status == "modified" else f"  {file.status}"
-        path = file.path.replace("\n", "\\n").ljust(width)
+        path = file_text(file).replace("\n", "\\n").ljust(width)
         printer.line(f"  {path}  ", *(["binary"] if file.added is None else counts), (status, "dim"))
     if len(files) > len(shown):
         printer.line(f"  and {len(files) - len(shown)} more files")
@@ -222,29 +225,9 @@ def answer_commands(item: Pending) -> list[tuple[str, str]]:
     return [(f"settle {item.id} --as {outcome} --resume", purpose) for outcome, purpose in purposes.items()]
 
 
-def _accept_commands(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
-    """The commands that accept a change which needs review."""
-    session = result.session
-    base = state.base
-    if base and base.kind == "commit":
-        named = f" --commit {commit[:_COMMIT_DIGITS]}" if commit else ""
-        commands = [(f"changes merge {session}{named}", "see its edits to the tests, and decide")]
-    else:
-        commands = [(f"changes apply {session}", "put it in your files, with its edits to the tests")]
-    if result.proof and result.proof.test_edits and not state.config.served and not state.config.needs_program:
-        added = {file.path for file in state.workspace.files if file.status == "added"}
-        edited = [path for path in result.proof.test_edits if path not in added] or result.proof.test_edits
-        # The agent may have chosen these names, and one such as ** would excuse every test.
-        are_plain = len(edited) <= _TESTS_SUGGESTED and all(map(_PLAIN_PATH.fullmatch, edited))
-        flags = "".join(f" --may-change {path}" for path in (edited if are_plain else ["GLOB"]))
-        commands.append((f"resume {session}{flags}", "if the task was to change those tests"))
-    return commands
-
-
-def _next_commands(result: Result[Any], state: State, commit: str | None) -> list[tuple[str, str]]:
+def _next_commands(result: Result[Any], state: State, seen: "Change | None") -> list[tuple[str, str]]:
     session = result.session
     limits = state.limits
-    base = state.base
     served = state.config.served
     if state.config.trial and not state.ancestors:
         return [(f"events {session}", "all that this trial of a case did")]
@@ -256,24 +239,13 @@ def _next_commands(result: Result[Any], state: State, commit: str | None) -> lis
             )
         ]
     commands = []
-    if result.review == "open" and commit is None:
+    if result.review == "open" and seen is None:
         commands.append((f"changes show {session}", "read the diff"))
-    if result.status == "finished" and result.review == "open" and base:
-        if result.verdict == "needs_review":
-            commands += _accept_commands(result, state, commit)
-        elif result.verdict != "rejected" and commit:
-            commands.append((f"changes merge {session} --commit {commit[:_COMMIT_DIGITS]}", "merge what you have read"))
-        elif result.verdict != "rejected" and not served:
-            if base.kind == "commit":
-                commands.append((f"changes merge {session}", "merge the branch"))
-                commands.append((f"changes push {session}", "send it for review"))
-            else:
-                commands.append((f"changes apply {session}", "put it in your files"))
-        commands.append((f'changes revise {session} "what to change"', "send it back"))
-        commands.append((f"changes reject {session}", "drop it"))
+    if result.status == "finished":
+        commands += review_commands(result, state, seen.commit if seen else None)
     elif served and result.status in ("running", "ready"):
         commands.append((f"resume {session}", "follow it"))
-    elif result.status not in ("finished", "waiting", "running") and not state.config.needs_program:
+    elif result.status not in ("waiting", "running") and not state.config.needs_program:
         flags, purpose = {
             "budget": (f" --budget {max((limits.budget or 0) * 2, 0.5):.2f}", "go on with a higher budget"),
             "steps": (f" --max-steps {limits.steps * 2}", "go on with more steps"),

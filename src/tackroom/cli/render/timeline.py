@@ -8,17 +8,20 @@ from tackroom.core.checks import CheckResult
 from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.config.model_settings import Effort
 from tackroom.core.messages import AssistantMessage, without_attachments
+from tackroom.core.util.excerpts import failure_excerpt
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration
 from tackroom.journal import events as e
 from tackroom.journal.state.calls import Call
 from tackroom.journal.state.session import State
 from tackroom.record.formatting import Countdown, arguments_of, new_results, origin_of
-from tackroom.sessions.phrases import call_text
+from tackroom.sessions.phrases import call_text, incoming_text
 
 _LABEL = "  thinks   "
 _INDENT = " " * len(_LABEL)
-_FAILURE_LINES = 12
+_FAILURE_LINES = 16
+_LINE_CHARACTERS = 160
+_UPDATE_LINES = 5
 _MARKS: dict[e.Outcome, tuple[str, str]] = {
     "succeeded": ("ok", "green"),
     "failed": ("failed", "red"),
@@ -111,6 +114,8 @@ class Timeline:
         self._task = task
         self._results = results
         self._streamed = False
+        # An update comes before the resume that acts on it, and both stand under one heading.
+        self._has_update_heading = False
         self._effort: Effort | None = None
         self._reached: set[tuple[str | None, str]] = set()
         self._children: dict[str, Timeline] = {}
@@ -156,7 +161,15 @@ class Timeline:
         match event := entry.event:
             case e.Started():
                 line(*describe_setting(state))
+            case e.Resumed() if self._has_update_heading and not event.model:
+                self._has_update_heading = False
+            case e.Updated():
+                if not self._has_update_heading:
+                    line(*describe_setting(state), (f", updated by {event.by}", "dim"))
+                self._has_update_heading = True
+                self.update(event)
             case e.Resumed():
+                self._has_update_heading = False
                 cause = " after an interruption" if state.status == "running" else ""
                 switch = f", now with {event.model}" if event.model else ""
                 line(*describe_setting(state), (f", resumed{cause}{switch}", "dim"))
@@ -202,6 +215,10 @@ class Timeline:
                 self.note(f"{event.target} was not notified: {event.error}")
             case e.Noted(topic="weakened"):
                 self._mark("revise", "yellow", "the original tests must pass")
+            case e.Noted(topic="updated"):
+                self._mark("note", "dim", "the agent is told of the update")
+                if self._results:
+                    self._indented(event.text.split("\n"))
             case e.Noted() if event.topic != "rejected":
                 self._mark("note", "dim", event.text)
             case e.Noted():
@@ -264,7 +281,21 @@ class Timeline:
                 for result in event.results:
                     self.check(result)
             case e.Reviewed():
-                self._mark(event.action, "cyan", f"by {event.by}", event.text)
+                self._mark(event.action, "cyan", f"by {event.by}" if event.by else "with git", event.text)
+            case e.Reopened():
+                self._mark("reopened", "cyan", f"by {event.by}")
+
+    def update(self, event: e.Updated) -> None:
+        """Print what an update took in, and the files that conflict."""
+        for incoming in event.incoming:
+            self._mark("update", "cyan", incoming_text(incoming))
+            shown = list(incoming.commits[:_UPDATE_LINES])
+            more = incoming.count - len(shown)
+            self._indented([*shown, f"and {more:,} more"] if shown and more > 0 else shown)
+            for conflict in incoming.conflicts[:_UPDATE_LINES]:
+                self._mark("conflict", "yellow", conflict.path)
+            if len(incoming.conflicts) > _UPDATE_LINES:
+                self._indented([f"and {plural(len(incoming.conflicts) - _UPDATE_LINES, 'more file')}"])
 
     def note(self, text: str) -> None:
         self._printer.note(text)
@@ -299,15 +330,16 @@ class Timeline:
         if self._results or (call.tool == "plan" and event.keeps.get("plan")):
             self._indented((event.keeps.get("plan") or event.text).split("\n"))
 
-    def check(self, result: CheckResult) -> None:
+    def check(self, result: CheckResult, lines: int = _FAILURE_LINES) -> None:
+        """Print a check's outcome, and about this many lines of a failure."""
         marks = {"passed": ("passed", "green"), "failed": ("failed", "red"), "could_not_start": ("broken", "red")}
         kind = result.kind if result.kind in ("protect", "hook", "setup") else "check"
         self._mark(*marks[result.outcome], f"{kind} {result.name}")
         if result.outcome == "failed" and result.output.strip():
-            lines = result.output.strip().split("\n")
-            # There the first line says which files were put back.
-            start = 1 if result.kind == "original_tests" else 0
-            self._indented(lines[:start] + lines[start:][-_FAILURE_LINES:])
+            output = result.output.strip()
+            if not self._results:
+                output = failure_excerpt(output, characters=lines * _LINE_CHARACTERS, lines=lines)
+            self._indented(output.split("\n"))
 
     def _indented(self, lines: list[str]) -> None:
         for text in lines:

@@ -1,6 +1,7 @@
 """`InteractiveSession`: a conversation as the chat or an editor has it open."""
 
 import os
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +14,7 @@ from tackroom.core.config.agent import AgentConfig, Limits
 from tackroom.core.config.model_settings import ChosenEffort, Effort, parse_effort, with_effort
 from tackroom.core.errors import Hint, SessionBusy, UsageError
 from tackroom.core.model import Model
+from tackroom.core.workspace import DEFAULT_BRANCHES, BranchOptions
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
@@ -46,6 +48,9 @@ class InteractiveSession:
     # What the user has asked for since the session was last driven.
     overrides: Overrides = NO_OVERRIDES
     dirty: bool = False
+    branches: BranchOptions = DEFAULT_BRANCHES
+    # Shows the progress of a command that does not drive the session, such as a merge's checks.
+    on_note: Callable[[str], None] = lambda _: None
     # The id that the session is to get, for a front end that must name it before it exists.
     promised_id: str | None = None
     # After an undo that leaves no change, and until the next message: the session whose undone change is still in the
@@ -53,8 +58,10 @@ class InteractiveSession:
     to_take_back: str | None = None
 
     @classmethod
-    def new(cls, service: LocalSessionService, spec: AgentSpec, *, dirty: bool) -> Self:
-        return cls(service, spec.owner[0], spec=spec, dirty=dirty)
+    def new(
+        cls, service: LocalSessionService, spec: AgentSpec, *, dirty: bool, branches: BranchOptions = DEFAULT_BRANCHES
+    ) -> Self:
+        return cls(service, spec.owner[0], spec=spec, dirty=dirty, branches=branches)
 
     @classmethod
     async def resumed(cls, service: LocalSessionService, session: str, overrides: Overrides) -> Self:
@@ -126,8 +133,14 @@ class InteractiveSession:
         assert self.spec and message
         config = merge_before_first_message(self.config, self.overrides)
         spec = replace(self.spec, config=config, effort=self._chosen_effort(self.overrides))
-        request = StartRequest(message, dirty=self.dirty, session=self.promised_id)
+        request = StartRequest(message, dirty=self.dirty, branches=self.branches, session=self.promised_id)
         await self.service.for_agent(spec).create(request, callbacks)
+
+    async def update(self, callbacks: RunCallbacks, *, dirty: bool) -> None:
+        """Take in the user's commits, or with `dirty` their files, and run the session until it ends or waits."""
+        assert self.state
+        self.to_take_back = None
+        await self.service.update(self.state.id, callbacks, dirty=dirty, overrides=self.overrides)
 
     def observe(self, entry: e.Entry, state: State) -> bool:
         """Keep up with the driver. True: the session has begun to run, and its journal now holds the overrides."""
@@ -146,6 +159,9 @@ class InteractiveSession:
             config = replace(state.config, model=state.model, limits=forking.limits_left(state))
             self.spec = AgentSpec(config, find_project(Path(self.project)), effort=state.effort)
             self.dirty = state.base is not None and state.base.kind == "dirty"
+            # The session that was undone keeps its branch, and so that branch's name.
+            base = self.branches.base or (state.base.target if state.base else "") or None
+            self.branches = BranchOptions(base=None if self.dirty else base)
         self.state = fork.state if fork else None
         self.promised_id = None
         self.to_take_back = None

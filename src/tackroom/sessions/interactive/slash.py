@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import KW_ONLY
 from typing import Any, Generic, TypeVar
 
-from tackroom.core.errors import UsageError, did_you_mean
+from tackroom.core.checks import CheckResult
+from tackroom.core.errors import ChangeMoved, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.util.units import format_usd, parse_usd
 from tackroom.core.workspace import FileChange
@@ -54,6 +55,17 @@ class AskToAcceptEdits:
 
     result: Result[Any]
     edits: EditedTests
+    squash: bool = False
+
+
+@frozen
+class ShowMerge:
+    """What became of a merge. It has a `confirmation`, or else the `refusal` that its checks led to."""
+
+    # The results of the checks that it ran on the merged tree.
+    checks: tuple[CheckResult, ...]
+    confirmation: str = ""
+    refusal: ChangeMoved | None = None
 
 
 @frozen
@@ -61,7 +73,14 @@ class ContinueSession:
     """The front end is to drive the session with no new message."""
 
 
-SlashResult = ShowText | ShowDiff | ShowCost | AskToAcceptEdits | ContinueSession
+@frozen
+class UpdateSession:
+    """The front end is to drive an update, in which the agent may have conflicts to resolve."""
+
+    dirty: bool
+
+
+SlashResult = ShowText | ShowDiff | ShowCost | ShowMerge | AskToAcceptEdits | ContinueSession | UpdateSession
 
 
 @frozen
@@ -106,13 +125,47 @@ async def _apply(session: InteractiveSession, _: str) -> SlashResult:
     return ShowText(await session.service.apply(state.id))
 
 
-async def _merge(session: InteractiveSession, flag: str) -> SlashResult:
-    if flag not in ("", "--force"):
-        raise UsageError("/merge takes nothing after it but --force.")
+def _flags_in(argument: str, command: str, *known: str) -> list[str]:
+    flags = argument.split()
+    if not set(flags) <= set(known):
+        raise UsageError(f"/{command} takes nothing after it but {' and '.join(known)}.")
+    return flags
+
+
+async def _merge(session: InteractiveSession, argument: str) -> SlashResult:
+    flags = _flags_in(argument, "merge", "--squash", "--force")
+    squash = "--squash" in flags
+    force = "--force" in flags
     state, result = await session.reload()
-    if not flag and (edits := await session.service.edits_to_accept(state.id)):
-        return AskToAcceptEdits(result, edits)
-    return ShowText(await session.service.merge(state.id, force=bool(flag)))
+    if not force and (edits := await session.service.edits_to_accept(state.id)):
+        return AskToAcceptEdits(result, edits, squash)
+    return await merge(session, squash=squash, force=force)
+
+
+async def merge(
+    session: InteractiveSession, *, squash: bool, force: bool = False, accepted: EditedTests | None = None
+) -> ShowMerge:
+    """Merge the change. `accepted` are the edits to the tests that the user was shown, and said yes to."""
+    before, _ = await session.reload()
+    confirmation = ""
+    refusal = None
+    try:
+        confirmation = await session.service.merge(
+            before.id, force=force, squash=squash, accepted=accepted, on_note=session.on_note
+        )
+    except ChangeMoved as error:
+        refusal = error
+    rechecked = (await session.reload())[0].review.rechecked
+    checks = rechecked.results if rechecked and rechecked != before.review.rechecked else ()
+    if refusal and not checks:
+        raise refusal
+    return ShowMerge(checks, confirmation, refusal)
+
+
+async def _update(session: InteractiveSession, argument: str) -> SlashResult:
+    flags = _flags_in(argument, "update", "--dirty")
+    await session.reload()
+    return UpdateSession(dirty=bool(flags))
 
 
 async def _cost(session: InteractiveSession, _: str) -> SlashResult:
@@ -154,7 +207,10 @@ COMMANDS: dict[str, SlashCommand[InteractiveSession]] = {
     "diff": SlashCommand(_diff, "Show what the agent has changed"),
     "apply": SlashCommand(_apply, "Put the change in your files, uncommitted", needs_idle=True),
     "merge": SlashCommand(
-        _merge, "Merge the change into your branch", takes="[--force]", needs_idle=True, needs_terminal=True
+        _merge, "Merge the change into your branch", takes="[--squash] [--force]", needs_idle=True, needs_terminal=True
+    ),
+    "update": SlashCommand(
+        _update, "Give the agent your new commits, or with --dirty your edits", takes="[--dirty]", needs_idle=True
     ),
     "cost": SlashCommand(_cost, "Show the cost and the tokens so far"),
     "budget": SlashCommand(_budget, "Show or set the session's budget", takes="[USD]", needs_idle=True),
