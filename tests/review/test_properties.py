@@ -123,7 +123,7 @@ def run_agent(scene, home, dirty, record):
         scratch,
         shell("rm -r directory-*"),
         *map(shell, steps),
-        say(told("answer")),
+        say(scene.line("answer")),
         repo=scene.project,
         store=home,
         record=record,

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tackroom.testing import call, say, shell
+from tackroom.testing import call, reply, say, shell
 from tests.review.scenes import add_remote, all_objects, changed, project_with
 from tests.support.command import script, tackroom, warm
 from tests.support.repos import commit, git, write_files
@@ -40,9 +40,10 @@ agents:
         call("remember", text="PRIVATE-memory"),
         shell("echo PRIVATE-first-version | tee app.py PRIVATE-scratch-name; curl -s http://PRIVATE-host.invalid/"),
         shell("rm PRIVATE-*; echo two > app.py"),
-        say("PRIVATE-answer"),
+        reply(shell("true"), text="PRIVATE-remark"),
+        say("Fix the app"),
     )
-    task = "Fix the app\n\nPRIVATE-prompt"
+    task = "PRIVATE-prompt"
     result = tackroom(
         project, "run", task, "--attach", tmp_path / "notes.txt", "--trust", "--json", *model, code=0
     ).json
@@ -55,11 +56,11 @@ agents:
     assert leaked(remote) == leaked(project) == [] and b"private-host" not in all_objects(remote)
     assert os.fsencode(project) + b'"' not in all_objects(remote)
     kept = warm(project, "export", "last", "--format", "jsonl").out
-    assert all(f"PRIVATE-{name}" in kept for name in ("prompt", "attachment", "memory", "first-version", "answer"))
+    assert all(f"PRIVATE-{name}" in kept for name in ("prompt", "attachment", "memory", "first-version", "remark"))
 
 
 def test_a_servers_merge_sends_no_content_either(server):
-    replies = shell("echo PRIVATE-draft | tee a.txt"), shell("echo done > a.txt"), say("PRIVATE-answer")
+    replies = shell("echo PRIVATE-draft | tee a.txt"), shell("echo done > a.txt"), say("Write a file")
     project = server.project(*replies)
     session = server.admin.run(project, "Write a file\nPRIVATE-prompt")["session"]
     known = leaked(project.source)
@@ -147,10 +148,8 @@ def test_an_agents_commit_that_the_user_has_amended_is_not_published_under_a_fol
     git(project, "commit", "-qa", "--amend", "--no-edit")
     git(project, "checkout", "-q", "main")
     agent.resume(first.session, "Add another")
-    refusal = warm(project, "changes", "push", "last", code=2).err
-    git(project, *refusal.split("`")[1].split()[1:])
     warm(project, "changes", "push", "last")
-    assert leaked(remote) == []
+    assert leaked(remote) == [] and git(remote, "show", f"{first.branch}:config") == "put right"
 
 
 @pytest.mark.parametrize("by_hand", [False, True])

@@ -9,6 +9,7 @@ from repos import contents, make_repository, make_venv
 
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Grants, Resources, SetupStep
+from tackroom.core.workspace import CommitText
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.git.project import find_project
 from tackroom.runtime.review.change_request import ChangeRequest
@@ -110,7 +111,7 @@ async def main():
         ).exit_code == 0
     for part in (limited, by_default, granted, refusal):
         seen[part.__name__] = await part(home, find_project(repository), backend)
-    branch = await workspace.publish(snapshot, "Edit", None)
+    branch = await workspace.publish(snapshot, CommitText(answers=("Edit",)), None)
     await workspace.close()
     await release_workspace(home, "s1")
     await ChangeRequest(home, "s1", workspace.base, snapshot, branch).merge()

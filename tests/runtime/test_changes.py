@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tackroom.core.errors import GitError, UsageError
-from tackroom.core.workspace import Branch, FileChange
+from tackroom.core.workspace import Branch, CommitText
 from tackroom.runtime.review.change_request import ChangeRequest
 from tests.runtime.helpers import sh, step
 from tests.support.repos import commit, contents, git, make_repository, set_identity, write_files
@@ -21,7 +21,7 @@ def propose(workspaces):
     async def run(folder, command=EDIT, **options):
         workspace = await workspaces.create(folder, **options)
         snapshot = await step(workspace, command)
-        branch = await workspace.publish(snapshot, "The agent's change", None)
+        branch = await workspace.publish(snapshot, CommitText(answers=("Change the value",)), None)
         return ChangeRequest(workspaces.home, f"s{len(workspaces.made)}", workspace.base, snapshot, branch)
 
     return run
@@ -75,7 +75,7 @@ async def test_nothing_that_the_agent_plants_runs_on_the_host(workspaces, reposi
     await step(workspace, f"{plant}; echo quiet > loud.up; {nested}; {plant}")
     snapshot = await step(workspace, "echo more >> a.txt; echo more >> nested/a.txt")
     await workspace.restore(snapshot)
-    branch = await workspace.publish(snapshot, "Plant", None)
+    branch = await workspace.publish(snapshot, CommitText(answers=("Plant",)), None)
     request = ChangeRequest(workspaces.home, "s1", workspace.base, snapshot, branch)
     await request.diff()
     await request.checkout(None)
@@ -86,13 +86,17 @@ async def test_nothing_that_the_agent_plants_runs_on_the_host(workspaces, reposi
 
 async def test_a_later_publish_adds_a_commit_and_publishing_again_changes_nothing(workspaces, repository):
     workspace = await workspaces.create(repository)
-    assert await workspace.publish(workspace.base.snapshot, "Nothing", None) is None
+    assert await workspace.publish(workspace.base.snapshot, CommitText(answers=("Nothing",)), None) is None
     one = await step(workspace, "touch one")
-    first = await workspace.publish(one, "One", None)
-    assert await workspace.publish(one, "One, reworded", None) == await workspace.publish(one, "Same", first) == first
+    first = await workspace.publish(one, CommitText(answers=("One",)), None)
+    assert (
+        await workspace.publish(one, CommitText(answers=("One, reworded",)), None)
+        == await workspace.publish(one, CommitText(answers=("Same",)), first)
+        == first
+    )
     two = await step(workspace, "touch two")
-    second = await workspace.publish(two, "Two", first)
-    assert await workspace.publish(two, "Two", first) == second
+    second = await workspace.publish(two, CommitText(answers=("Two",)), first)
+    assert await workspace.publish(two, CommitText(answers=("Two",)), first) == second
     assert second == Branch("tackroom/s1", git(repository, "rev-parse", "tackroom/s1"))
     assert git(repository, "log", "--format=%s %an", second.name) == "Two tackroom\nOne tackroom\nStart Dev"
 
@@ -100,17 +104,17 @@ async def test_a_later_publish_adds_a_commit_and_publishing_again_changes_nothin
 @pytest.mark.parametrize("adds_a_commit", [True, False])
 async def test_a_branch_that_the_user_has_taken_over_is_left_alone(workspaces, repository, adds_a_commit):
     workspace = await workspaces.create(repository)
-    first = await workspace.publish(await step(workspace, "touch one"), "One", None)
+    first = await workspace.publish(await step(workspace, "touch one"), CommitText(answers=("One",)), None)
     git(repository, "checkout", "-q", first.name)
     tip = first.commit
     if adds_a_commit:
         tip = commit(repository, {"mine": ""})
         git(repository, "checkout", "-q", "main")
     two = await step(workspace, "touch two")
-    second = await workspace.publish(two, "Two", first)
-    assert (second.name, git(repository, "rev-parse", first.name)) == ("tackroom/s1-2", tip)
-    assert git(repository, "log", "--format=%s", second.name) == "Two\nOne\nStart"
-    assert await workspace.publish(two, "Two", first) == second
+    second = await workspace.publish(two, CommitText(answers=("Two",)), first)
+    assert (second.name, git(repository, "rev-parse", first.name)) == (first.name, tip)
+    assert git(repository, "log", "--format=%s", second.commit) == "Two\nOne\nStart"
+    assert await workspace.publish(two, CommitText(answers=("Two",)), first) == second
 
 
 async def test_uncommitted_work_is_a_commit_of_its_own_and_no_part_of_the_diff(propose, repository):
@@ -118,10 +122,9 @@ async def test_uncommitted_work_is_a_commit_of_its_own_and_no_part_of_the_diff(p
     before = contents(repository)
     request = await propose(repository, dirty=True)
     assert git(repository, "log", "--format=%s", "--name-only", "main..tackroom/s1").split("\n") == [
-        *("The agent's change", "", "calc.py", "new.txt"),
+        *("Change the value", "", "calc.py", "new.txt"),
         *("Uncommitted work from before the session", "", "docs/notes.txt"),
     ]
-    assert await request.files() == (FileChange("calc.py", "modified", 1, 1), FileChange("new.txt", "added", 1, 0))
     assert [line for line in (await request.diff()).splitlines() if line[:1] == b"+" != line[1:2]] == [
         b"+VALUE = 2",
         b"+new",
@@ -137,7 +140,6 @@ async def test_merging_is_the_users_own_action_and_takes_only_the_published_comm
     request = await propose(repository)
     published = git(repository, "rev-parse", "tackroom/s1")
     git(repository, "checkout", "-q", "tackroom/s1")
-    assert not await request.is_merged()
     commit(repository, {"unreviewed": ""})
     git(repository, "checkout", "-q", "main")
     mine = commit(repository, {"mine": ""})
@@ -147,7 +149,7 @@ async def test_merging_is_the_users_own_action_and_takes_only_the_published_comm
     merged = await request.merge()
     assert "post-merge" in (tmp_path / "log").read_text()
     assert git(repository, "log", "-1", "--format=%H %an %P") == f"{merged.head} Dev {mine} {published}"
-    assert (contents(repository), await request.is_merged(), await request.merge()) == (before | EDITED, True, merged)
+    assert (contents(repository), await request.merge()) == (before | EDITED, merged)
 
 
 async def test_a_first_commit_merges_into_a_repository_with_none(propose, tmp_path):
@@ -253,19 +255,3 @@ async def test_a_checkout_holds_the_change_outside_the_project(propose, reposito
         with pytest.raises(UsageError, match=reason):
             await request.checkout(place)
     assert contents(repository) == before
-
-
-async def test_rejecting_deletes_the_branch_unless_the_user_is_on_it_or_has_added_to_it(propose, repository):
-    request = await propose(repository)
-    published = git(repository, "rev-parse", "tackroom/s1")
-    git(repository, "checkout", "-q", "tackroom/s1")
-    with pytest.raises(GitError, match="is checked out"):
-        await request.reject()
-    commit(repository, {"mine": ""})
-    git(repository, "checkout", "-q", "main")
-    with pytest.raises(GitError, match="not the session's"):
-        await request.reject()
-    git(repository, "branch", "-f", "tackroom/s1", published)
-    await request.reject()
-    await request.reject()
-    assert git(repository, "branch", "--format=%(refname:short)") == "main"

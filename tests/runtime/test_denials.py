@@ -4,6 +4,7 @@ import pytest
 
 from tackroom.core.errors import UsageError
 from tackroom.core.grants import Grants
+from tackroom.core.workspace import CommitText
 from tackroom.runtime.backends.bubblewrap.backend import Bubblewrap
 from tackroom.runtime.git.project import find_project
 from tackroom.runtime.workspace.lifecycle import create_workspace
@@ -37,7 +38,7 @@ async def test_an_unreadable_path_is_out_of_reach_by_every_route_and_the_change_
     async with workspace.fresh(snapshot) as fresh:
         assert await sh(fresh, EVERY_ROUTE) == "made-up-dependency\nmade-up-source\n"
     assert workspace.take_undelivered().put_back.get("policy", ()) == ("secrets/new", "secrets/token")
-    branch = await workspace.publish(snapshot, "Edit", None)
+    branch = await workspace.publish(snapshot, CommitText(answers=("Edit",)), None)
     assert git(guarded, "diff", "--name-only", "HEAD", branch.commit) == "calc.py"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tackroom.core.errors import UsageError
-from tackroom.core.workspace import FileChange
+from tackroom.core.workspace import CommitText, FileChange
 from tackroom.runtime.workspace.seed import MAX_BYTES, MAX_FILES
 from tests.runtime.helpers import sh, step
 from tests.support.filters import use_base64
@@ -47,7 +47,7 @@ async def test_a_plain_folder_is_copied_without_what_is_ignored(workspaces, tmp_
     write_files(folder, {"big/data": "", "__pycache__/a.pyc": ""})
     workspace = await workspaces.create(folder)
     assert (workspace.base.kind, workspace.base.commit, contents(workspaces.files())) == ("folder", None, expected)
-    assert await workspace.publish(await step(workspace, "touch new"), "Add", None) is None
+    assert await workspace.publish(await step(workspace, "touch new"), CommitText(answers=("Add",)), None) is None
 
 
 async def test_an_empty_folder_will_do(workspaces, tmp_path):
@@ -89,7 +89,9 @@ async def test_absent_submodules_and_lfs_files_are_reported_and_kept_on_the_bran
     assert submodules == "Submodules are empty directories in the sandbox, and cannot be changed: vendor/lib."
     assert "only the LFS pointer or the stored form of these, and cannot edit them: logo.psd." in pointers
     assert await sh(workspace, "git status --short") == ""
-    branch = await workspace.publish(await step(workspace, "touch new vendor/lib/lost"), "Add", None)
+    branch = await workspace.publish(
+        await step(workspace, "touch new vendor/lib/lost"), CommitText(answers=("Add",)), None
+    )
     assert git(repository, "diff", "--name-status", "main", branch.name) == "A\tnew"
 
 
@@ -170,7 +172,7 @@ async def test_every_kind_of_checkout_gives_a_branch(workspaces, repository, tmp
     checkout = kind(repository, tmp_path / "checkout")
     workspace = await workspaces.create(checkout)
     snapshot = await step(workspace, "echo new > new.txt; git add -A; git commit -qm Inside; git log -p; git fsck")
-    branch = await workspace.publish(snapshot, "Add a file", None)
+    branch = await workspace.publish(snapshot, CommitText(answers=("Add a file",)), None)
     assert git(checkout, "show", "--format=%s|%P", "--name-status", branch.name).splitlines() == [
         f"Add a file|{workspace.base.commit or ''}",
         "",

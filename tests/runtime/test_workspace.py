@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tackroom.core.errors import GitError, UsageError
-from tackroom.core.workspace import FileChange
+from tackroom.core.workspace import CommitText, FileChange
 from tackroom.runtime.backends import backend_named
 from tackroom.runtime.git.garbage_collection import size_of
 from tackroom.runtime.git.project import find_project
@@ -37,7 +37,7 @@ async def test_each_snapshot_restores_exactly_and_its_branch_holds_what_git_add_
     for number, command in enumerate(AWKWARD_STEPS):
         snapshot = await step(workspace, command)
         states.append((snapshot, contents(workspaces.files())))
-        branch = await workspace.publish(snapshot, "Step", branch)
+        branch = await workspace.publish(snapshot, CommitText(answers=("Step",)), branch)
         copy = tmp_path / str(number)
         shutil.copytree(workspaces.files(), copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
         git(make_repository(copy), "add", "-A")
@@ -205,7 +205,7 @@ async def test_a_session_needs_only_the_journal_even_after_the_users_history_is_
     reopened = await workspaces.reopen(workspace, snapshot)
     assert contents(workspaces.files()) == expected
     assert await sh(reopened, "git log --format=%s; git status --short") == "Doomed\nStart\n?? new.txt\n"
-    branch = await reopened.publish(snapshot, "Add", None)
+    branch = await reopened.publish(snapshot, CommitText(answers=("Add",)), None)
     assert git(repository, "log", "--format=%s", branch.name) == "Add\nDoomed\nStart"
     git(repository, "fsck", "--strict")
 

@@ -9,11 +9,11 @@ from tackroom.core.config.agent import AgentConfig
 from tackroom.journal.storage.store import Store
 from tackroom.manifest.guests import presets
 from tackroom.sessions.assembly.guest_install import install_directory, installed
+from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.pruning import prune
 from tackroom.sessions.queries import list_results
 from tackroom.sessions.records import forking
 from tackroom.sessions.records.lookup import verify_named
-from tackroom.sessions.review import changes
 from tackroom.testing import call, say, shell
 from tests.support.command import tackroom
 from tests.support.repos import commit, git, make_repository
@@ -34,12 +34,12 @@ async def test_unmerged_work_and_waiting_sessions_stay_and_go_on_afterwards(tmp_
     commit(project, {"other": ""})
     git(project, "merge", "-q", "--squash", done["squashed"].branch)
     git(project, "commit", "-q", "--no-edit")
-    await changes.reject(store, done["rejected"].session, "")
+    await LocalSessionService(store).reject(done["rejected"].session, "")
 
     listed = {each.session: each.review for each in await list_results(store, project=None, limit=9, before=None)}
     assert [listed[each.session] for each in done.values()] == ["open", "merged", "rejected", "open"]
-    with pytest.raises(UsageError, match="already merged"):
-        await changes.reject(store, done["squashed"].session, "")
+    with pytest.raises(UsageError, match="already in main"):
+        await LocalSessionService(store).reject(done["squashed"].session, "")
     assert (await prune(store, older_than=3600, max_size=None, dry_run=False)).removed == []
     trial = await prune(store, older_than=0, max_size=None, dry_run=True)
     pruned = await prune(store, older_than=0, max_size=None, dry_run=False)

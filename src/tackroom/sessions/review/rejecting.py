@@ -3,20 +3,23 @@
 from pathlib import Path
 
 from tackroom.core.errors import GitError, Hint, UsageError
-from tackroom.core.workspace import Review
+from tackroom.core.workspace import Base, Review
 from tackroom.journal.events import Reopened
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.branches import worktrees_by_branch
+from tackroom.runtime.git.identity import repository_of
 from tackroom.runtime.git.publish import Publisher
+from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.review import worktrees
+from tackroom.runtime.review.project_view import ProjectView
 from tackroom.runtime.review.reject import delete_branch
 from tackroom.runtime.review.undo_log import UndoLog
 from tackroom.sessions.review import changes
 from tackroom.sessions.review.actions import require_allowed
 from tackroom.sessions.review.recovery import record_review
-from tackroom.sessions.review.status import Inspection, branch_of, change_branch, view_of
+from tackroom.sessions.review.status import Inspection, branch_of, change_branch
 
 
 async def reject(
@@ -60,12 +63,12 @@ def _delete_branch(home: Path, state: State, inspection: Inspection, review: Rev
     """Delete the branch and its worktree. Returns why they stay, if they must."""
     branch = branch_of(state)
     assert state.base
-    with view_of(home, state.base) as view:
-        tip = view.refs.get(f"refs/heads/{branch.name}") if view and branch else None
-        if view is None or branch is None or tip is None:
-            return None
+    if branch is None:
+        return None
+    with _view_of(home, state.base) as view:
+        tip = view.refs.get(f"refs/heads/{branch.name}")
         own = change_branch(state, view)
-        if own.is_namesake(branch, tip):
+        if tip is None or own.is_namesake(branch, tip):
             return None
         if root := worktrees_by_branch(view.user).get(branch.name):
             if not worktrees.is_made_by_checkout(root):
@@ -84,9 +87,9 @@ def _delete_branch(home: Path, state: State, inspection: Inspection, review: Rev
 def _restore_branch(home: Path, state: State) -> None:
     branch = branch_of(state)
     assert state.base
-    with view_of(home, state.base) as view:
-        if view is None or branch is None:
-            return
+    if branch is None:
+        return
+    with _view_of(home, state.base) as view:
         own = change_branch(state, view)
         tip = view.refs.get(f"refs/heads/{branch.name}")
         if tip and own.is_namesake(branch, tip):
@@ -97,3 +100,8 @@ def _restore_branch(home: Path, state: State) -> None:
         if tip is None:
             Publisher(view.store, state.id, state.base).deliver(branch.commit)
             own.advance(branch, None)
+
+
+def _view_of(home: Path, base: Base) -> ProjectView:
+    store = SnapshotStore.existing(home, base)
+    return ProjectView(store, repository_of(store, base))
