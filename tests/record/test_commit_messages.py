@@ -61,6 +61,8 @@ def test_a_chatty_answer_becomes_a_subject_and_a_wrapped_body():
         ("## Fix paging of empty lists\n\nThey raised.", "Fix paging of empty lists"),
         ("## Changes made\n\n1. Bumped requests to 2.32\n2. Updated the lock", "Bump requests to 2.32"),
         ("feat(pager)!: add a page size", "Add a page size"),
+        ("Use `-v` to see it. I added a log of each retry.", "Add a log of each retry"),
+        ("Summary of changes: added a retry loop", "Add a retry loop"),
         ("Fixed UTF-8 decoding.", "Fix UTF-8 decoding"),
         ("Corrige la pagination des listes vides", "Corrige la pagination des listes vides"),
     ],
@@ -78,6 +80,10 @@ def test_the_subject_is_what_the_answer_says_of_the_change(answer, expected):
 )
 def test_an_answer_that_says_nothing_leaves_the_subject_to_the_files(answer):
     assert message(answer, request="Please fix") == "Update src/pager.py\n"
+
+
+def test_an_answer_in_a_language_without_spaces_is_kept_as_the_body():
+    assert message("修复了分页中的错误。") == "Update src/pager.py\n\n修复了分页中的错误。\n"
 
 
 def test_a_task_that_the_model_repeats_is_no_subject():
@@ -132,7 +138,7 @@ def test_the_subject_follows_most_of_the_recent_ones(history, expected):
 @pytest.mark.parametrize(
     ("answer", "path", "expected"),
     [
-        ("Fixed the off-by-one in `f`.", "a.py", "fix: off-by-one in f"),
+        ("Fixed the off-by-one in `f`.", "a.py", "fix: fix the off-by-one in f"),
         ("Renamed `f` to `g`.", "a.py", "refactor: rename f to g"),
         ("Added a section on paging.", "README.md", "docs: add a section on paging"),
         ("Added a case for no pages.", "tests/test_a.py", "test: add a case for no pages"),

@@ -44,7 +44,7 @@ Session = Annotated[
 Sessions = Annotated[
     list[str],
     typer.Argument(
-        metavar="ID...", help="Each is a session's id, its start, or `last`.", autocompletion=_complete_session
+        metavar="ID", help="Each is a session's id, its start, or `last`.", autocompletion=_complete_session
     ),
 ]
 Item = Annotated[str, typer.Argument(metavar="P", help="A pending item's id.", autocompletion=_complete_pending)]

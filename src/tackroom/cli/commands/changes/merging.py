@@ -47,8 +47,9 @@ def merge(
 ) -> None:
     """Merge into the branch that you are on, with your own hooks and signing. A server merges into its own.
 
-    Where that branch has moved, the checks run on the merged tree first. Several changes make a merge queue: each is
-    checked on top of those before it, and one that fails is passed over.
+    Where that branch has moved, the checks run on the merged tree first.
+
+    Several changes make a merge queue: each is checked on top of those before it, and one that fails is passed over.
     """
     if message is not None and len(names) > 1:
         raise UsageError("--message describes one change. Leave it out, or merge the changes one at a time.")

@@ -67,7 +67,7 @@ def check(
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
-    """Run the checks on the tree that a merge would give, and merge nothing. It exits with 3 if they fail."""
+    """Run the checks on the tree that a merge would give, and merge nothing. Exit 3: they fail, or it needs review."""
     from tackroom.cli.render.change import merged_checks, print_checked
     from tackroom.sessions.review.edited_tests import needs_review
 

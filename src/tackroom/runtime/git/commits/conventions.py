@@ -87,8 +87,6 @@ class Convention:
             kind = stated_type or _type_of(subject, paths)
             # A linter may allow only some scopes, so none is made up.
             prefix = f"{kind}({area}): " if area else f"{kind}: "
-            if kind == "fix":
-                subject = re.sub(r"^fix (?:the |an? )?(?!.* and )", "", subject)
         elif self.prefix != "none":
             area = area or _area_of(paths)
             prefix = f"{area}: " if self.prefix == "area" else f"[{area}] "

@@ -22,6 +22,7 @@ _BODY_LINES = 60
 # Further down, an answer tells of details, and one of those would misname the whole.
 _SENTENCES_TRIED = 6
 _TRAILER = re.compile(r"[A-Za-z0-9-]+: \S.*")
+_ONE_WORD = re.compile(r"[A-Za-z]+[.!]*")
 _AGENT = f"Co-authored-by: {NAME} <{EMAIL}>"
 
 
@@ -100,7 +101,7 @@ def _whole_candidates(blocks: Sequence[Block]) -> Iterator[_Candidate]:
     sentences = [(block.kind, each) for block in blocks if block.kind != "heading" for each in block.sentences]
     # A paragraph speaks of the whole change, and an item of one part.
     for wanted in ("paragraph", "item"):
-        for read in (subjects.as_action, subjects.as_outcome):
+        for read in (subjects.as_report, subjects.as_action, subjects.as_outcome):
             for block_kind, sentence in sentences[:_SENTENCES_TRIED]:
                 if block_kind == wanted and (subject := read(sentence)):
                     # A list that lacked one of its items would mislead.
@@ -127,7 +128,7 @@ def _impersonal(sentence: str) -> str:
     """A sentence of the body. "I added a test." becomes "Add a test.", and "Fixed it." nothing."""
     action = subjects.as_action(sentence)
     if action is None:
-        return sentence if " " in sentence or len(sentence) > _WIDTH // 2 else ""
+        return "" if _ONE_WORD.fullmatch(sentence) else sentence
     if subjects.is_vague(action):
         return ""
     if not re.match(r"(?:I|We)\b|[A-Za-z]+ed ", sentence):

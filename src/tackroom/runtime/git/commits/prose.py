@@ -23,8 +23,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)(?<!vs\.) (?=[^a-z]
 
 _INTERJECTION = re.compile(
     r"(?:(?:all )?(?:done|set|good|fixed|finished)|perfect|great|excellent|good|sure|ok(?:ay)?|alright|certainly|"
-    r"absolutely|of course|success|got it|there you go|yes|summary|in summary|to summari[sz]e|tl;dr|"
-    r"(?:task )?completed?)(?:[.!,:;]+(?: |$)| [-\u2013\u2014]+ |\u2014|$)",
+    r"absolutely|of course|success|got it|there you go|yes|summary(?: of (?:the )?changes)?|in summary|"
+    r"to summari[sz]e|tl;dr|(?:task )?completed?)(?:[.!,:;]+(?: |$)| [-\u2013\u2014]+ |\u2014|$)",
     re.IGNORECASE,
 )
 _CHATTER = re.compile(
@@ -32,7 +32,7 @@ _CHATTER = re.compile(
     r"happy to|hope (?:this|that) helps|anything else|ready (?:for|to) (?:review|merge|go|use))\b"
     r"|^(?:let me|let's|now let|i'll|i can also|shall i|should i|want me to|thanks|thank you|you're (?:\w+ )?right)\b"
     r"|^(?:here(?:'s| is| are)|below is|the following)\b.*:$"
-    r"|^(?:here(?:'s| is) (?:an? |the )?(?:\w+ )?(?:summary|what))"
+    r"|^(?:here(?:'s| is) (?:an? |the )?(?:\w+ )?(?:summary|what|fix\b|changes?\b))"
     r"|^(?:the |my )?(?:task|work|fix|changes?|implementation|everything|it|that)(?: is| are|'s| has been| have been)"
     r"(?: now)? (?:complete|completed|done|finished|in place|ready|working|made|it|all)\b[ a-z]{0,16}[.!]?$"
     r"|^(?:it|everything)(?: now)? works(?: now| as expected| correctly)?[.!]?$|^please\b"

@@ -56,6 +56,12 @@ def as_action(sentence: str) -> str | None:
     return in_form(text, "imperative")
 
 
+def as_report(sentence: str) -> str | None:
+    """As `as_action`, but not for a sentence that is imperative. That may be advice, such as "Use -v to see it"."""
+    parsed = parse_verb(sentence.partition(" ")[0])
+    return None if parsed and parsed[1] == "imperative" else as_action(sentence)
+
+
 def as_outcome(sentence: str) -> str | None:
     """A subject from a sentence that tells how things are now: "`f` now returns 0." gives "make `f` return 0"."""
     text = _bare(sentence)
