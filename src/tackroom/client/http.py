@@ -159,8 +159,9 @@ class HttpClient:
         self, method: str, path: str, query: Query | None, body: Mapping[str, Any] | None, headers: Mapping[str, str]
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         own = {"Authorization": f"Bearer {self._token}", "User-Agent": f"tackroom/{VERSION}", **headers}
-        # A merge answers only when its checks have run again.
-        read_timeout = None if path.endswith("/merge") else _READ_TIMEOUT_SECONDS
+        # A review action may wait for the project's source, and for the checks to run again.
+        is_review_action = method == "POST" and path.startswith("/changes/")
+        read_timeout = None if is_review_action else _READ_TIMEOUT_SECONDS
         timeout = aiohttp.ClientTimeout(connect=_CONNECT_SECONDS, sock_read=read_timeout)
         try:
             async with self._connection.request(

@@ -5,6 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +28,12 @@ from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.inputs import user_message
 from tackroom.sessions.result import ACTIVE, Pending, Result
+from tackroom.sessions.review.actions import SHORTEST_COMMIT, explain
 from tackroom.sessions.review.edited_tests import EditedTests
+from tackroom.sessions.review.status import inspect
 from tackroom.sessions.service import Change, CostGrouping, StartRequest
 
-_SHORTEST_COMMIT = 7
+_STALE = "The server could not fetch the project's branch, so the change's state and diff may be out of date."
 # Sets a session going. It gives the session's follower, and whether this command is why the session runs.
 _Opening = Callable[[], Coroutine[Any, Any, tuple[SessionFollower, bool]]]
 
@@ -45,6 +48,12 @@ class _ServedChange:
     diff: str
     diff_is_whole: bool
     edited_tests: EditedTests | None = None
+    # A server of an earlier release gives none.
+    status: ChangeStatus | None = None
+    is_stale: bool = False
+
+
+def _ignore(note: str) -> None: ...
 
 
 class RemoteSessionService:
@@ -192,14 +201,50 @@ class RemoteSessionService:
             return follower, False
         return follower, True
 
-    async def revise(self, session: str, callbacks: RunCallbacks, text: str) -> Result[Any]:
+    async def revise(
+        self, session: str, callbacks: RunCallbacks, text: str, *, commit: str | None = None
+    ) -> Result[Any]:
+        seen = _seen(session, commit)
+
         async def send_back() -> tuple[SessionFollower, bool]:
             follower = SessionFollower(self._client, session, callbacks)
             follower.skip(await record_of(self._client, session))
-            await self._post(f"/changes/{session}/revise", text=text)
+            await self._post(f"/changes/{session}/revise", text=text, **seen)
             return follower, True
 
-        return await self._follow(send_back, callbacks)
+        return await self._with_status(await self._follow(send_back, callbacks))
+
+    async def update(
+        self,
+        session: str,
+        callbacks: RunCallbacks,
+        *,
+        commit: str | None = None,
+        base: str | None = None,
+        dirty: bool = False,
+    ) -> Result[Any]:
+        unsupported.require_servable_update(base=base, dirty=dirty)
+        seen = _seen(session, commit)
+        earlier_updates = 0
+
+        async def take_in() -> tuple[SessionFollower, bool]:
+            nonlocal earlier_updates
+            follower = SessionFollower(self._client, session, callbacks)
+            follower.skip(await record_of(self._client, session))
+            earlier_updates = len(follower.state.updates.events) if follower.state else 0
+            updated = await self._post(f"/changes/{session}/update", **seen)
+            return follower, updated.status in ACTIVE
+
+        result = await self._follow(take_in, callbacks)
+        state = await self.get_state(session)
+        if state and len(state.updates.events) == earlier_updates:
+            callbacks.on_note("There is nothing new to take in.")
+        return await self._with_status(result)
+
+    async def _with_status(self, result: Result[Any]) -> Result[Any]:
+        """The result with its change's status, which the stream of events does not carry."""
+        shown = await self.get(result.session)
+        return replace(result, change=shown.change, review=shown.review)
 
     async def resume_after_answer(self, session: str, callbacks: RunCallbacks) -> Result[Any]:
         async def catch_up() -> tuple[SessionFollower, bool]:
@@ -271,8 +316,13 @@ class RemoteSessionService:
         found = await self._client.post(f"/pending/{_id_in(item, 'pending item', 'pending')}/answer", body)
         return None if found is None else self._client.parsed(Result[Any], found)
 
-    async def get_change(self, session: str, *, as_patch: bool = False) -> Change:
-        served = self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}"))
+    async def _served_change(self, session: str, since: int | None = None) -> _ServedChange:
+        return self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}", {"since": since}))
+
+    async def get_change(self, session: str, *, as_patch: bool = False, since: int | None = None) -> Change:
+        served = await self._served_change(session, since)
+        if since is not None and served.status is None:
+            raise UsageError("--since needs a newer server. Upgrade it, or leave that out.")
         is_text = "\ufffd" not in served.diff and all(file.added is not None for file in served.files)
         if as_patch and not (served.diff_is_whole and is_text):
             raise UsageError(
@@ -280,17 +330,30 @@ class RemoteSessionService:
                 "not UTF-8 text. Leave out --patch."
             )
         state = (await self.get_record(session)).fold()
+        result = served.session
+        if served.is_stale:
+            result = replace(result, warnings=[*result.warnings, _STALE])
         return Change(
-            result=served.session,
+            result=result,
             state=state,
             files=served.files,
             diff=served.diff.encode(),
-            status=ChangeStatus("ready", commit=served.commit),
+            status=served.status or replace(inspect(state, None).status, commit=served.commit),
             whole=served.diff_is_whole,
         )
 
+    async def check(
+        self, session: str, *, commit: str | None = None, on_note: Callable[[str], None] = _ignore
+    ) -> Change:
+        seen = _seen(session, commit)
+        status = (await self._served_change(session)).status
+        if status and (status.state == "behind" or status.failing):
+            on_note(_checking(status))
+        await self._post(f"/changes/{session}/check", **seen)
+        return await self.get_change(session)
+
     async def edits_to_accept(self, session: str) -> EditedTests | None:
-        return self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}")).edited_tests
+        return (await self._served_change(session)).edited_tests
 
     async def merge(
         self,
@@ -300,18 +363,16 @@ class RemoteSessionService:
         force: bool = False,
         run_hooks: bool | None = None,
         accepted: EditedTests | None = None,
+        squash: bool = False,
+        message: str | None = None,
+        on_note: Callable[[str], None] = _ignore,
     ) -> str:
-        served = self._client.parsed(_ServedChange, await self._client.get(f"/changes/{session}"))
+        served = await self._served_change(session)
         if served.edited_tests is None:
             unsupported.require_unforced(force)
         if run_hooks is not None:
             raise UsageError("--hooks and --no-hooks are about your own hooks, and a server runs none. Leave it out.")
-        commit = (commit or "").strip().lower()
-        if not re.fullmatch(rf"[0-9a-f]{{{_SHORTEST_COMMIT},64}}", commit):
-            raise UsageError(
-                f"--commit takes {_SHORTEST_COMMIT} or more digits of the commit that you reviewed.",
-                Hint("It is in", f"changes show {session}"),
-            )
+        commit = _commit_in(session, commit or "")
         current = served.commit or ""
         commit = current if current.startswith(commit) else commit
         if served.edited_tests and not force and accepted != served.edited_tests:
@@ -320,14 +381,50 @@ class RemoteSessionService:
                 Hint("Read its edits to the tests with", f"changes show {session}"),
                 Hint("To accept them", f"changes merge {session} --commit {commit} --force"),
             )
-        # The field is left out where it is not needed, since an older server refuses one that it does not know.
-        accepting = {"accept_test_edits": True} if served.edited_tests else {}
-        result = await self._post(f"/changes/{session}/merge", commit=commit, **accepting)
-        return f"Merged commit {commit[:8]} into {result.project}. Get it with `git pull`."
+        status = served.status
+        if status and status.state == "behind" and served.session.checks:
+            on_note(_checking(status))
+        # A field is left out where it is not needed, since an older server refuses one that it does not know.
+        body: dict[str, Any] = {"commit": commit}
+        if served.edited_tests:
+            body["accept_test_edits"] = True
+        if squash:
+            body["squash"] = True
+        if message is not None:
+            body["message"] = message
+        result = await self._post(f"/changes/{session}/merge", **body)
+        if status and status.state == "merged":
+            return f"The change of session {session} {explain(status)} Nothing was done."
+        return (
+            f"{'Squashed' if squash else 'Merged'} commit {commit[:8]} into {result.project}. Get it with `git pull`."
+        )
 
-    async def reject(self, session: str, reason: str) -> str:
-        await self._post(f"/changes/{session}/reject", reason=reason)
+    async def reject(self, session: str, reason: str, *, commit: str | None = None) -> str:
+        await self._post(f"/changes/{session}/reject", reason=reason, **_seen(session, commit))
         return f"Rejected the change of session {session}."
+
+    async def reopen(self, session: str, *, commit: str | None = None) -> str:
+        await self._post(f"/changes/{session}/reopen", **_seen(session, commit))
+        return f"Reopened the change of session {session}."
+
+
+def _checking(status: ChangeStatus) -> str:
+    return f"{status.target} has moved, so the server runs the checks on the merged tree."
+
+
+def _seen(session: str, commit: str | None) -> dict[str, str]:
+    """The field that names the commit which was seen. It is left out if there is none, for an older server's sake."""
+    return {} if commit is None else {"commit": _commit_in(session, commit)}
+
+
+def _commit_in(session: str, typed: str) -> str:
+    commit = typed.strip().lower()
+    if not re.fullmatch(rf"[0-9a-f]{{{SHORTEST_COMMIT},64}}", commit):
+        raise UsageError(
+            f"--commit takes {SHORTEST_COMMIT} or more digits of the commit that you reviewed.",
+            Hint("It is in", f"changes show {session}"),
+        )
+    return commit
 
 
 def _id_in(name: str, what: str, listing: str) -> str:

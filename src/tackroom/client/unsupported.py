@@ -9,6 +9,7 @@ from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.service import StartRequest
 
 _IN_THE_MANIFEST = "There, the project's manifest decides that. Change it, and push."
+_ITS_OWN_BRANCH = "There, every change starts from the project's branch and goes into it. Leave it out."
 _FIXED = "There, a session keeps the model, effort, checks and rules that it began with. Start a new one."
 
 
@@ -25,6 +26,8 @@ def require_servable_start(request: StartRequest) -> None:
         {
             "--allow": (allows, "There, only the manifest grants anything, once an admin has trusted it."),
             "--dirty": (request.dirty, "It starts from the project's branch, and cannot see your files. Push them."),
+            "--base": (request.branches.base is not None, _ITS_OWN_BRANCH),
+            "--branch": (request.branches.branch is not None, "There, a change's branch is not pushed. Leave it out."),
             "--trust": (overrides.trust, "There, an admin trusts a manifest, in the console."),
             "--manifest": (
                 overrides.manifest is not None,
@@ -53,6 +56,15 @@ def require_servable_resume(overrides: Overrides) -> None:
     rules = {rule.source: (True, _FIXED) for rule in overrides.rules}
     _refuse({"--model": (overrides.model is not None, _FIXED), "--check": (overrides.checks, _FIXED), **rules})
     _refuse({"--effort": (overrides.effort, _FIXED), "--may-change": (overrides.may_change, _IN_THE_MANIFEST)})
+
+
+def require_servable_update(*, base: str | None, dirty: bool) -> None:
+    _refuse(
+        {
+            "--base": (base is not None, _ITS_OWN_BRANCH),
+            "--dirty": (dirty, "It takes in the project's branch, and cannot see your files. Push them."),
+        }
+    )
 
 
 def require_servable_reply(response: UserResponse) -> None:

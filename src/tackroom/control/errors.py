@@ -1,6 +1,6 @@
 """Why a request was not carried out."""
 
-from tackroom.core.errors import TackroomError
+from tackroom.core.errors import Hint, TackroomError
 
 
 class NotFound(TackroomError):
@@ -14,8 +14,8 @@ class Conflict(TackroomError):
 class Forbidden(TackroomError):
     """A right, a policy or a guard says no. Each is recorded in the audit log."""
 
-    def __init__(self, message: str, project: str = "", session: str = "") -> None:
-        super().__init__(message)
+    def __init__(self, message: str, project: str = "", session: str = "", *, hints: tuple[Hint, ...] = ()) -> None:
+        super().__init__(message, *hints)
         self.project = project
         self.session = session
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from tackroom.core.change_state import ChangeStatus
 from tackroom.core.config.agent import AgentConfig
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
@@ -17,6 +18,7 @@ from tackroom.sessions.result import ACTIVE, Result
 
 _RESULTS_KEPT = 2000
 _JOURNALS_KEPT = 500
+_STATUSES_KEPT = 5000
 
 
 class EventBus:
@@ -115,6 +117,11 @@ class ResultCache:
             self._results.popitem(last=False)
         return result
 
+    def state_while_active(self, root: str) -> State | None:
+        """The state that `get` last folded, if the session was active then."""
+        journal = self._journals.get(root)
+        return journal.state if journal else None
+
     async def _fold(self, root: str) -> Result[Any]:
         journal = self._journals.pop(root, None) or await Journal.open(self._store, root)
         result = await current_result(journal)
@@ -123,3 +130,37 @@ class ResultCache:
         if len(self._journals) > _JOURNALS_KEPT:
             self._journals.popitem(last=False)
         return result
+
+
+@dataclass(kw_only=True)
+class CachedStatus:
+    """What is known of a change's status, for one length of its session's tree."""
+
+    length: int
+    # None until it has been compared with its target, and if that was not possible.
+    status: ChangeStatus | None
+    # Whether it depends on the project's branch. That of an unfinished or a merged change does not.
+    follows_target: bool
+    was_compared: bool = False
+    # The tip of the project's branch that it was compared with.
+    tip: str | None = None
+
+
+class StatusCache:
+    """The statuses of the changes that were last looked at, so that a list need not ask git about each again."""
+
+    def __init__(self) -> None:
+        self._known: OrderedDict[str, CachedStatus] = OrderedDict()
+
+    def get(self, root: str, length: int) -> CachedStatus | None:
+        known = self._known.get(root)
+        if known is None or known.length != length:
+            return None
+        self._known.move_to_end(root)
+        return known
+
+    def put(self, root: str, known: CachedStatus) -> None:
+        self._known[root] = known
+        self._known.move_to_end(root)
+        if len(self._known) > _STATUSES_KEPT:
+            self._known.popitem(last=False)

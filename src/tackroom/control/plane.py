@@ -5,7 +5,7 @@ import logging
 
 from tackroom.control.auth.keys import ServerKeys
 from tackroom.control.db import Repositories
-from tackroom.control.live import ActiveRuns, EventBus, ResultCache
+from tackroom.control.live import ActiveRuns, EventBus, ResultCache, StatusCache
 from tackroom.control.policy.organisation import Organisation
 from tackroom.control.projects.clones import ProjectClones
 from tackroom.journal.storage.store import Store
@@ -28,6 +28,7 @@ class ControlPlane:
         self.events = EventBus()
         self.runs = ActiveRuns()
         self.results = ResultCache(store)
+        self.statuses = StatusCache()
         self.clones = ProjectClones(store.home.resolve() / "projects")
         # The policy in force, and why its file's last edit is not. It is loaded and replaced under the lock.
         self.organisation = Organisation()

@@ -6,6 +6,7 @@ it is held to the rules of a merge of their own.
 
 import asyncio
 import contextlib
+import math
 import os
 import re
 import signal
@@ -76,9 +77,15 @@ def guarding_files(log: UndoLog, source: str, branch: str, clone: Path, commit: 
 
 
 REMOTE_SECONDS = 600
+# How long a page waits for a fetch, before it makes do with the one before.
+PATIENCE_SECONDS = 5.0
 _FETCHED = "refs/tackroom/source"
 # A checkout's own files follow the merge if they are clean, and otherwise it is refused.
 _INTO_A_CHECKOUT = "--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"
+
+
+class BranchMoved(Exception):
+    """The project's branch is no longer at the commit that a merge was made on."""
 
 
 def checked_source(source: str) -> str:
@@ -136,8 +143,14 @@ class ProjectClone:
     manifest: ProjectManifest | None = None
     problem: str | None = None
     merging: asyncio.Lock = field(default_factory=asyncio.Lock)
+    checking: asyncio.Lock = field(default_factory=asyncio.Lock)
+    inspecting: asyncio.Lock = field(default_factory=asyncio.Lock)
     _fetching: asyncio.Lock = field(default_factory=asyncio.Lock)
-    _fetch_began: float = 0.0
+    _fetch_began: float = -math.inf
+    # A fetch from before this is of no use, since the source is known to have changed.
+    _changed: float = -math.inf
+    # The fetches that `refresh` began. They go on when it stops waiting.
+    _refreshes: set[asyncio.Task[None]] = field(default_factory=set)
 
     @property
     def project(self) -> Project:
@@ -154,20 +167,47 @@ class ProjectClone:
         # With no links among its files, no path that a manifest names can lead out of them.
         return Git.users(self.root).configured(identity | {"core.symlinks": "false"})
 
+    @property
+    def is_stale(self) -> bool:
+        """Whether the source may have moved unseen, since the latest fetch has failed or is taking long."""
+        return self.problem is not None or self._is_slow
+
+    @property
+    def _is_slow(self) -> bool:
+        return self._fetching.locked() and time.monotonic() >= self._fetch_began + PATIENCE_SECONDS
+
+    def expire(self) -> None:
+        """Note that the source has changed, so that nobody makes do with an earlier fetch."""
+        self._changed = time.monotonic()
+
     async def fresh(self) -> ProjectManifest:
         """The manifest as the source has it now. Those who ask while a fetch is under way share the next one."""
-        asked = time.monotonic()
+        await self._fetch_if_before(time.monotonic())
+        if self.problem or not self.manifest:
+            raise GitError(self.problem)
+        return self.manifest
+
+    async def refresh(self, max_age: float) -> None:
+        """Fetch, unless that was done within `max_age` seconds. It raises nothing, and waits for no slow source."""
+        if self._is_slow:
+            return
+        task = asyncio.create_task(self._fetch_if_before(max(time.monotonic() - max_age, self._changed)))
+        self._refreshes.add(task)
+        task.add_done_callback(self._refreshes.discard)
+        await asyncio.wait([task], timeout=PATIENCE_SECONDS)
+        # The time may have gone on waiting for an earlier fetch, and then this one gets its own.
+        if not task.done() and not self._is_slow:
+            await asyncio.wait([task], timeout=PATIENCE_SECONDS)
+
+    async def _fetch_if_before(self, moment: float) -> None:
         async with self._fetching:
-            if self._fetch_began < asked:
+            if self._fetch_began < moment:
                 self._fetch_began = time.monotonic()
                 try:
                     self.manifest = await off_loop(self._fetch)
                     self.problem = None
                 except (GitError, UsageError) as error:
                     self.problem = str(error)
-            if self.problem or not self.manifest:
-                raise GitError(self.problem)
-            return self.manifest
 
     async def known(self) -> ProjectManifest:
         """The manifest as of the last fetch, if there has been one."""
@@ -193,10 +233,18 @@ class ProjectClone:
         if self.manifest and self.manifest.commit == commit:
             return self.manifest
         git.run("checkout", "--quiet", "--force", "-B", self.branch, commit)
+        if self.manifest is None:
+            self._delete_former_branches()
         return read_manifest(self.project, commit)
 
-    async def push(self, log: UndoLog, commit: str, *, with_record: bool) -> None:
-        """Push a merge to the source. The branch is never forced, so one that has moved meanwhile is left as it is."""
+    def _delete_former_branches(self) -> None:
+        """A branch that the project followed before is fetched no more, so no change may be compared with it."""
+        for ref in self.git.text("for-each-ref", "--format=%(refname)", "refs/heads").split():
+            if ref != f"refs/heads/{self.branch}" and not ref.startswith("refs/heads/tackroom/"):
+                self.git.run("update-ref", "-d", ref)
+
+    async def push(self, log: UndoLog, commit: str, *, onto: str, with_record: bool) -> None:
+        """Push a merge to the source. The branch is never forced: raises `BranchMoved` if it has left `onto`."""
         into = [_INTO_A_CHECKOUT] if directory_of(self.source) else []
         refs = [f"{commit}:refs/heads/{self.branch}"]
         if with_record:
@@ -206,7 +254,14 @@ class ProjectClone:
             with guarding_files(log, self.source, self.branch, self.root, commit):
                 _with_source(self.git, self.source, "push", "--atomic", *into, "--", self.source, *refs)
 
-        await off_loop(send)
+        try:
+            await off_loop(send)
+        except GitError:
+            with contextlib.suppress(GitError):
+                if (await self.fresh()).commit != onto:
+                    raise BranchMoved from None
+            raise
+        self.expire()
 
 
 class ProjectClones:
@@ -223,4 +278,5 @@ class ProjectClones:
             clone.source = project.source
             clone.branch = project.branch
             clone.manifest = None
+            clone.expire()
         return clone

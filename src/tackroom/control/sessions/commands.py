@@ -9,10 +9,12 @@ from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.control.auth.rights import Caller, Role
 from tackroom.control.db.sessions import Only, SessionRow
 from tackroom.control.errors import Conflict, Forbidden
-from tackroom.control.paging import Paged, cooperatively, first_page
+from tackroom.control.paging import Paged, cooperatively
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.steering import require_may_steer
 from tackroom.control.sessions.results import find_session, latest_result, result_for
+from tackroom.control.sessions.statuses import with_statuses
+from tackroom.control.sessions.updating import follow_up
 from tackroom.record.record import Record, from_store
 from tackroom.sessions.inputs import user_message
 from tackroom.sessions.records.lookup import exported
@@ -35,16 +37,27 @@ async def listed(
     if before is not None:
         last, _ = await find_session(plane, caller, before)
         below = last.number
-    found = await plane.db.sessions.search(
-        caller.visible, limit + 1, project=project, agent=agent, only=only, below=below
-    )
-    page = first_page(found, limit, lambda row: row.id)
-    return Paged([await result_for(plane, row) async for row in cooperatively(page.items)], page.next)
+    shown: list[Result[Any]] = []
+    while True:
+        room = limit - len(shown)
+        found = await plane.db.sessions.search(
+            caller.visible, room + 1, project=project, agent=agent, only=only, below=below
+        )
+        rows = found[:room]
+        results = await with_statuses(plane, [await result_for(plane, row) async for row in cooperatively(rows)])
+        # The index cannot know that a change was merged with git until somebody has looked.
+        shown += [each for each in results if only != "review" or each.review == "open"]
+        if len(found) <= room:
+            return Paged(shown)
+        if len(shown) == limit:
+            return Paged(shown, rows[-1].id)
+        below = rows[-1].number
 
 
 async def get(plane: ControlPlane, caller: Caller, name: str) -> Result[Any]:
     row, session = await find_session(plane, caller, name)
-    return await result_for(plane, row, session)
+    (result,) = await with_statuses(plane, [await result_for(plane, row, session)])
+    return result
 
 
 async def record_of(plane: ControlPlane, caller: Caller, name: str) -> Record:
@@ -82,7 +95,11 @@ async def send(plane: ControlPlane, caller: Caller, name: str, text: str) -> Res
     state = await plane.sessions.get_state(row.id)
     await require_may_steer(plane, caller, row, state.config, "operator")
     await plane.db.jobs.release(row.id)
-    await plane.sessions.send(row.id, replace(user_message(text), by=caller.id))
+    message = replace(user_message(text), by=caller.id)
+    if state.status == "finished" and state.delivery.published:
+        await follow_up(plane, row, message, caller.id)
+    else:
+        await plane.sessions.send(row.id, message)
     return await publish_change(plane, row)
 
 

@@ -1,6 +1,9 @@
-"""Reviewing a served session's change: reading it, commenting, sending it back and rejecting it."""
+"""Reviewing a served session's change: reading it, commenting, updating it, sending it back and rejecting it.
 
-import asyncio
+Given the `commit` that was seen, an action is refused if the change is another by now.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,28 +12,38 @@ from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Conflict
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.steering import require_may_steer
+from tackroom.control.projects.clones import ProjectClone
+from tackroom.control.projects.registry import find_project
 from tackroom.control.sessions.commands import authorised_root, publish_change, require_begun
+from tackroom.control.sessions.locking import in_turn
 from tackroom.control.sessions.results import find_session, result_for
-from tackroom.core.errors import UsageError
+from tackroom.control.sessions.statuses import record_outside_merge, with_statuses
+from tackroom.control.sessions.updating import incoming, refreshed_clone
+from tackroom.core.change_state import ChangeStatus, ReviewAction
+from tackroom.core.errors import ChangeMoved, SessionBusy, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FileChange
-from tackroom.journal.events import Commented, Rechecked
+from tackroom.journal.events import Commented, Rechecked, UserSaid
 from tackroom.journal.log import Journal
-from tackroom.journal.state.session import State
 from tackroom.runtime.blocking import off_loop
 from tackroom.sessions.inputs import user_message
-from tackroom.sessions.result import Result
+from tackroom.sessions.result import Result, with_change
 from tackroom.sessions.review import changes, rejecting
-from tackroom.sessions.review.edited_tests import EditedTests, edited_tests
+from tackroom.sessions.review.actions import require_allowed
+from tackroom.sessions.review.edited_tests import EditedTests, edited_tests, needs_review
+from tackroom.sessions.review.status import inspect
 
 DIFF_BYTES = 4 * 2**20
 OPEN_COMMENTS = 500
-_RELEASE_SECONDS = 5
 
 
 @frozen
 class ServedChange:
     """A session's change. A merge must name `commit`, which is there once the session has finished.
+
+    `diff` is what a merge would do to the project's branch, or what is new since the round that was asked for. `base`
+    is the commit of that branch which the session last took in. With `is_stale`, the project's source did not answer,
+    so `status` and `diff` are as of an earlier fetch.
 
     `comments` await a revision. Where there are `edited_tests`, the change needs review, and a merge must accept them.
     """
@@ -42,53 +55,58 @@ class ServedChange:
     diff_is_whole: bool
     comments: list[Commented]
     rechecked: Rechecked | None
+    status: ChangeStatus
+    base: str | None
+    is_stale: bool
     edited_tests: EditedTests | None = None
-
-
-def commit_of(state: State) -> str | None:
-    published = state.delivery.published
-    current = (
-        published
-        and state.workspace.snapshot
-        and published.tree == state.workspace.snapshot.tree
-        and state.status == "finished"
-    )
-    return published.branch.commit if published and published.branch and current else None
 
 
 async def journal_with_a_change(plane: ControlPlane, row: SessionRow) -> Journal:
     await require_begun(plane, row.id)
-    if (run := plane.runs.get(row.id)) and run.state and run.state.status == "finished":
-        # It has recorded its stop, and releases the session's lock once its sandbox is closed.
-        await asyncio.wait([run.task], timeout=_RELEASE_SECONDS)
     journal = await Journal.open(plane.store, row.id)
     if not journal.state.workspace.changed and not journal.state.delivery.published:
         raise Conflict(f"Session {row.id} has changed no files.")
     return journal
 
 
-async def get(plane: ControlPlane, caller: Caller, name: str) -> ServedChange:
+async def publish_review(plane: ControlPlane, row: SessionRow) -> Result[Any]:
+    """As `publish_change`, with the change's status in the result."""
+    (result,) = await with_statuses(plane, [await publish_change(plane, row)])
+    return result
+
+
+async def get(plane: ControlPlane, caller: Caller, name: str, since: int | None = None) -> ServedChange:
+    """The change as a merge would make it, or what is new `since` one of its rounds."""
     row, _ = await find_session(plane, caller, name)
-    state = (await journal_with_a_change(plane, row)).state
+    journal = await journal_with_a_change(plane, row)
+    state = journal.state
+    clone = await refreshed_clone(plane, row)
+    root = clone.root if clone else None
     result = await result_for(plane, row)
-    found = await changes.diff_of(plane.store, state)
-    files = found.files
-    diff = found.patch
-    shown = diff[:DIFF_BYTES].decode(errors="replace")
+    found = await changes.diff_of(plane.store, state, root=root, since=since)
+    edits = None
+    if needs_review(state) and not changes.was_rejected(state) and found.status.state != "merged":
+        # A merge accepts all of the edits, whichever round made them.
+        whole = found if since is None else await changes.diff_of(plane.store, state, root=root)
+        edits = await off_loop(lambda: edited_tests(state, whole.files, whole.patch))
     # They have a limit of their own, so that a large file before them cannot push them out of sight.
-    edits = None if changes.was_rejected(state) else await off_loop(lambda: edited_tests(state, files, diff))
     if edits and len(encoded := edits.diff.encode()) > DIFF_BYTES:
         edits = replace(edits, diff=encoded[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=False)
-    return ServedChange(
-        session=result,
-        commit=commit_of(state),
-        files=files,
-        diff=shown,
-        diff_is_whole=len(diff) <= DIFF_BYTES,
+    change = ServedChange(
+        session=with_change(result, found.status),
+        commit=found.status.commit,
+        files=found.files,
+        diff=found.patch[:DIFF_BYTES].decode(errors="replace"),
+        diff_is_whole=len(found.patch) <= DIFF_BYTES,
         comments=state.review.comments,
         rechecked=state.review.rechecked,
+        status=found.status,
+        base=state.base.commit if state.base else None,
+        is_stale=clone is None or clone.is_stale,
         edited_tests=edits,
     )
+    await record_outside_merge(plane, journal, found.status)
+    return change
 
 
 async def comment(
@@ -99,7 +117,10 @@ async def comment(
     if not text.strip():
         raise UsageError("The comment is empty. Say what should change.")
     if (path or line) and path not in journal.state.workspace.changed:
-        raise UsageError("A comment's `path` must be one of the changed files, and a `line` needs a `path`.")
+        # Where the branch has renamed a file since, the diff shows it under a name that the session has not seen.
+        shown = (await get(plane, caller, row.id)).files
+        if all(file.path != path for file in shown):
+            raise UsageError("A comment's `path` must be one of the changed files, and a `line` needs a `path`.")
     if len(journal.state.review.comments) >= OPEN_COMMENTS:
         raise Conflict(f"This change has {OPEN_COMMENTS} open comments, which is the limit. Send them back first.")
     made = Commented(caller.id, text.strip(), path, line)
@@ -108,25 +129,124 @@ async def comment(
     return made
 
 
-async def revise(plane: ControlPlane, caller: Caller, name: str, text: str) -> Result[Any]:
-    """Send the open comments to the agent, with `text`. It goes on, and the checks run again."""
+async def revise(plane: ControlPlane, caller: Caller, name: str, text: str, commit: str | None) -> Result[Any]:
+    """Send the open comments to the agent, with `text` and with what the project's branch has gained."""
+    row = await _steered(plane, caller, name)
+
+    async def send_back() -> None:
+        try:
+            async with changes.reviewing(plane.store, row.id) as journal:
+                await _update_and_send_back(plane, row, journal, text, caller.id, commit)
+        except SessionBusy:
+            if not await _send_back_while_running(plane, row, text, caller.id, commit):
+                raise
+
+    await in_turn(plane, row.id, "revise", commit, send_back)
+    return await publish_review(plane, row)
+
+
+async def update(plane: ControlPlane, caller: Caller, name: str, commit: str | None) -> tuple[Result[Any], bool]:
+    """Take in the project's branch. Gives the session, and whether there was anything to take in.
+
+    The session then goes on. Its checks run again, and its agent gets any conflicts and new failures.
+    """
+    row = await _steered(plane, caller, name)
+    clone = plane.clones.of(await find_project(plane, caller, row.project))
+
+    async def take_in() -> bool:
+        async with changes.reviewing(plane.store, row.id) as journal:
+            await clone.fresh()
+            await _require_allowed(journal, clone, "update", commit)
+            events = await incoming(journal, clone, "update", caller.id)
+            if events:
+                await plane.db.jobs.release(row.id)
+                await journal.append(*events, sync=True)
+            return bool(events)
+
+    has_moved = await in_turn(plane, row.id, "update", commit, take_in)
+    return await publish_review(plane, row), has_moved
+
+
+async def reject(plane: ControlPlane, caller: Caller, name: str, reason: str, commit: str | None) -> Result[Any]:
+    row = await authorised_root(plane, caller, name, "merger")
+    await journal_with_a_change(plane, row)
+    clone = await refreshed_clone(plane, row)
+    root = clone.root if clone else None
+
+    async def record() -> None:
+        await rejecting.reject(plane.store, row.id, reason, by=caller.id, seen=commit, root=root)
+
+    try:
+        await in_turn(plane, row.id, "reject", commit, record)
+    except ChangeMoved as refusal:
+        if commit is not None:
+            raise
+        # Programs that name no commit rely on these two answers: a repeat succeeds, and a merged change is `invalid`.
+        if (await publish_review(plane, row)).review != "rejected":
+            raise UsageError(refusal.message, *refusal.hints) from None
+    return await publish_review(plane, row)
+
+
+async def reopen(plane: ControlPlane, caller: Caller, name: str, commit: str | None) -> Result[Any]:
+    """Take a rejection back."""
+    row = await authorised_root(plane, caller, name, "merger")
+    await journal_with_a_change(plane, row)
+    clone = await refreshed_clone(plane, row)
+    root = clone.root if clone else None
+
+    async def record() -> None:
+        await rejecting.reopen(plane.store, row.id, by=caller.id, seen=commit, root=root)
+
+    await in_turn(plane, row.id, "reopen", commit, record)
+    return await publish_review(plane, row)
+
+
+async def _steered(plane: ControlPlane, caller: Caller, name: str) -> SessionRow:
+    """The session of a change, if the caller may set it going again, which can spend."""
     row = await authorised_root(plane, caller, name, "operator", "merger")
     journal = await journal_with_a_change(plane, row)
     await require_may_steer(plane, caller, row, journal.state.config, "operator", "merger")
+    return row
+
+
+async def _require_allowed(
+    journal: Journal, clone: ProjectClone | None, action: ReviewAction, seen: str | None
+) -> None:
+    await journal.store.restore(journal.state)
+    inspection = await changes.inspection_of(journal.store, journal.state, clone.root if clone else None)
+    require_allowed(journal.state, inspection.status, action, seen=seen)
+
+
+async def _update_and_send_back(
+    plane: ControlPlane, row: SessionRow, journal: Journal, text: str, by: str, seen: str | None
+) -> None:
+    """Append the update and the message together, so that the agent never begins on one without the other."""
+    clone = await refreshed_clone(plane, row)
+    await _require_allowed(journal, clone, "revise", seen)
+    message = _revision(text, journal.state.review.comments, by)
+    events = await incoming(journal, clone, "revision", by)
     await plane.db.jobs.release(row.id)
-    while True:
-        seen = journal.head
-        comments = journal.state.review.comments
-        if not comments and not text.strip():
-            raise UsageError("There is nothing to send back. Add a comment, or say what should change.")
-        listed = [f"- {f'{each.place}: ' if each.place else ''}{each.text} ({each.by})" for each in comments]
-        words = "\n".join([text.strip(), *(["", "Comments on your change:", *listed] if listed else [])]).strip()
-        if await journal.append(replace(user_message(words), by=caller.id, revises=True), sync=True, only_after=seen):
-            return await publish_change(plane, row)
+    # A comment takes no lock, and the message closes all that are open. So one that came meanwhile goes along.
+    while not await journal.append(*events, message, sync=True, only_after=journal.head):
+        message = _revision(text, journal.state.review.comments, by)
 
 
-async def reject(plane: ControlPlane, caller: Caller, name: str, reason: str) -> Result[Any]:
-    row = await authorised_root(plane, caller, name, "merger")
-    await journal_with_a_change(plane, row)
-    await rejecting.reject(plane.store, row.id, reason, by=caller.id)
-    return await publish_change(plane, row)
+async def _send_back_while_running(plane: ControlPlane, row: SessionRow, text: str, by: str, seen: str | None) -> bool:
+    """Leave the comments for an agent that is at work, whose files cannot change now. False: it is not at work."""
+    journal = await Journal.open(plane.store, row.id)
+    state = journal.state
+    while state.status == "running":
+        require_allowed(state, inspect(state, None).status, "revise", seen=seen)
+        if await journal.append(_revision(text, state.review.comments, by), sync=True, only_after=journal.head):
+            return True
+    return False
+
+
+def _revision(text: str, comments: Sequence[Commented], by: str) -> UserSaid:
+    if not comments and not text.strip():
+        raise UsageError("There is nothing to send back. Add a comment, or say what should change.")
+    lines = [text.strip()]
+    if comments:
+        lines += ["", "Comments on your change:"]
+        lines += [f"- {f'{each.place}: ' if each.place else ''}{each.text} ({each.by})" for each in comments]
+    return replace(user_message("\n".join(lines).strip()), by=by, revises=True)

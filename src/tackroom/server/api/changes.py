@@ -1,12 +1,13 @@
 """Change requests. Each has its session's id."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import Field
 
 from tackroom.control.paging import Paged
-from tackroom.control.sessions import commands, merging, review
+from tackroom.control.sessions import checking, commands, merging, review
+from tackroom.control.sessions.merge_commits import MergeStyle
 from tackroom.journal.events import Commented
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
 from tackroom.server.context import CurrentCaller, Plane
@@ -21,7 +22,13 @@ class Comment(Body):
     line: int | None = Field(default=None, ge=1, le=10**9, description="In the file as the change leaves it.")
 
 
-class Revision(Body):
+class Seen(Body):
+    commit: Word | None = Field(
+        default=None, description="The `commit` of the change as you saw it. If it has moved on, nothing is done."
+    )
+
+
+class Revision(Seen):
     text: Remark = ""
 
 
@@ -30,9 +37,15 @@ class Merge(Body):
     accept_test_edits: bool = Field(
         default=False, description="For a change that needs review: a person has read its `edited_tests`, and accepts."
     )
+    squash: bool = Field(default=False, description="Add one commit, in place of the change's own and a merge commit.")
+    message: Remark | None = Field(default=None, description="The message of that commit, or of the merge commit.")
+
+    @property
+    def style(self) -> MergeStyle:
+        return MergeStyle(squash=self.squash, message=self.message)
 
 
-class Rejection(Body):
+class Rejection(Seen):
     reason: Remark = ""
 
 
@@ -44,8 +57,13 @@ async def list_changes(
 
 
 @router.get("/{session}")
-async def get_change(plane: Plane, caller: CurrentCaller, session: str) -> review.ServedChange:
-    return await review.get(plane, caller, session)
+async def get_change(
+    plane: Plane,
+    caller: CurrentCaller,
+    session: str,
+    since: Annotated[int | None, Query(description="Give only what is new since this round, from 1.")] = None,
+) -> review.ServedChange:
+    return await review.get(plane, caller, session, since)
 
 
 @router.post("/{session}/comments", status_code=201)
@@ -56,18 +74,43 @@ async def comment_on_change(plane: Plane, caller: CurrentCaller, session: str, b
 
 @router.post("/{session}/revise")
 async def revise_change(plane: Plane, caller: CurrentCaller, session: str, body: Revision | None = None) -> Result[Any]:
-    """Send it back, with its open comments."""
-    return await review.revise(plane, caller, session, body.text if body else "")
+    """Send it back, with its open comments. It first takes in the project's branch."""
+    body = body or Revision()
+    return await review.revise(plane, caller, session, body.text, body.commit)
+
+
+@router.post("/{session}/update")
+async def update_change(plane: Plane, caller: CurrentCaller, session: str, body: Seen | None = None) -> Result[Any]:
+    """Take in the project's branch. The session then goes on: its checks run again, and its agent gets any conflicts
+    and new failures. With nothing to take in, it stays as it is.
+    """
+    result, _ = await review.update(plane, caller, session, body.commit if body else None)
+    return result
+
+
+@router.post("/{session}/check")
+async def check_change(plane: Plane, caller: CurrentCaller, session: str, body: Seen | None = None) -> Result[Any]:
+    """Run the checks on the tree that a merge would give, which can take long. `change.state` has the outcome."""
+    return await checking.check(plane, caller, session, body.commit if body else None)
 
 
 @router.post("/{session}/merge")
 async def merge_change(plane: Plane, caller: CurrentCaller, session: str, body: Merge) -> Result[Any]:
     """Merge a change. Where the branch has moved, the checks run again first, which can take long."""
-    return await merging.merge(plane, caller, session, body.commit, accept_test_edits=body.accept_test_edits)
+    return await merging.merge(
+        plane, caller, session, body.commit, body.style, accept_test_edits=body.accept_test_edits
+    )
 
 
 @router.post("/{session}/reject")
 async def reject_change(
     plane: Plane, caller: CurrentCaller, session: str, body: Rejection | None = None
 ) -> Result[Any]:
-    return await review.reject(plane, caller, session, body.reason if body else "")
+    body = body or Rejection()
+    return await review.reject(plane, caller, session, body.reason, body.commit)
+
+
+@router.post("/{session}/reopen")
+async def reopen_change(plane: Plane, caller: CurrentCaller, session: str, body: Seen | None = None) -> Result[Any]:
+    """Take a rejection back."""
+    return await review.reopen(plane, caller, session, body.commit if body else None)

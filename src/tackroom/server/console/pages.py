@@ -21,7 +21,7 @@ from tackroom.server.context import caller_of
 from tackroom.server.problems import Problem
 
 # What a person wrote, and would have to write again. A secret's value is never sent back.
-_WRITTEN = ("task", "input", "text", "reason", "arguments")
+_WRITTEN = ("task", "input", "text", "reason", "message", "arguments")
 
 
 @dataclass

@@ -11,7 +11,10 @@ from tackroom.core.workspace import FileChange
 PAGE_LINES = 5000
 FILE_LINES = 50_000
 # The rest of a file's header tells what its name and status do not, such as that it is now a program or a link.
-_PLAIN_HEADER = ("index ", "--- ", "+++ ", "new file mode 100644", "deleted file mode 100644")
+_PLAIN_HEADER = (
+    *("index ", "--- ", "+++ ", "new file mode 100644", "deleted file mode 100644"),
+    *("similarity index ", "rename from ", "rename to "),
+)
 
 
 @dataclass(slots=True)

@@ -3,17 +3,22 @@
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 from markupsafe import Markup, escape
 
 from tackroom.control.auth.rights import Caller
+from tackroom.core.change_state import ChangeState
+from tackroom.core.checks import CheckResult
 from tackroom.core.messages import without_attachments
 from tackroom.core.util.units import format_usd
-from tackroom.record.page.view import Tone
+from tackroom.record.page.notes import of_check
+from tackroom.record.page.view import Note, Tone
 from tackroom.sessions.phrases import attempt_diff, attempt_ending, attempt_proof, is_install
 from tackroom.sessions.result import Result
+from tackroom.sessions.review.actions import explain
 
 _NOT_ASCII = re.compile(r"[^\n\t -~]")
 # Python counts these as printable, and yet they draw nothing.
@@ -29,6 +34,13 @@ _STANDINGS: dict[str, tuple[str, Tone]] = {
     "finished": ("finished", "quiet"),
     "failed": ("failed", "bad"),
     "cancelled": ("cancelled", "quiet"),
+}
+_OBSTACLES: dict[ChangeState, tuple[str, Tone]] = {
+    "behind": ("behind {target}", "warn"),
+    "edited": ("edited by hand", "warn"),
+    "conflicting": ("conflicts with {target}", "bad"),
+    "diverged": ("diverged from {target}", "bad"),
+    "failing": ("fails on {target}", "bad"),
 }
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 
@@ -65,6 +77,35 @@ def standing(result: Result[Any]) -> tuple[str, Tone]:
     return _STANDINGS.get(result.verdict or result.status, (result.status, "warn"))
 
 
+def review_standing(result: Result[Any]) -> tuple[str, Tone] | None:
+    """A badge for where a session's change stands, unless the session's own badge says all that there is."""
+    change = result.change
+    by = f" by {change.by}" if change and change.by else ""
+    if result.review == "rejected":
+        return f"rejected{by or ' in review'}", "bad"
+    if result.review in ("merged", "applied"):
+        return f"{result.review}{by}", "info"
+    if result.review is None or result.status != "finished":
+        return None
+    if change and change.state in _OBSTACLES and (change.state != "failing" or change.failing):
+        words, tone = _OBSTACLES[change.state]
+        return words.format(target=change.target), tone
+    return None if result.verdict == "needs_review" else ("to review", "warn")
+
+
+def summary_tone(result: Result[Any]) -> Tone:
+    """The colour of a page's heading. Checks that once passed do not make a change green that cannot be merged."""
+    review = review_standing(result)
+    if review and (review[1] == "bad" or (result.change and result.change.state in _OBSTACLES)):
+        return "bad" if result.verdict == "rejected" else review[1]
+    return standing(result)[1]
+
+
+def check_heading(result: CheckResult) -> Note:
+    """A check's note without its output."""
+    return replace(of_check(result), body="")
+
+
 def from_now(moment: str) -> str:
     seconds = (datetime.fromisoformat(moment) - datetime.now(UTC)).total_seconds()
     span = next((f"{abs(seconds) / size:.0f} {unit}" for unit, size in _UNITS if abs(seconds) >= size), None)
@@ -91,4 +132,5 @@ FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (exact, as_json, as_text, headline, standing, from_now, usd, administers, audits, is_install)
 }
+FILTERS |= {each.__name__: each for each in (review_standing, summary_tone, explain, check_heading)}
 FILTERS |= {each.__name__: each for each in (attempt_diff, attempt_ending, attempt_proof)}
