@@ -90,4 +90,6 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
         case e.Reviewed():
             branch = state.delivery.published.branch if state.delivery.published else None
             reviewed = branch.commit if branch else None
-            record(event.by, f"change.{event.action}", commit=reviewed, merge=event.commit, text=event.text)
+            # Nobody is named for a merge that was made with git itself, which tackroom only finds.
+            actor = event.by or "tackroom"
+            record(actor, f"change.{event.action}", commit=reviewed, merge=event.commit, text=event.text)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tackroom.core.checks import CheckResult
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.proof import Proof
+from tackroom.core.updates import Incoming
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_usd
 from tackroom.journal import events as e
@@ -175,12 +176,21 @@ def _by_harness(event: e.Event) -> Note | None:
         case e.Stopped():
             return Note(event.status, text=event.reason or "")
         case e.Reviewed():
-            return Note(
-                word=event.action, tone="info", text=f"by {event.by}", code=(event.commit or "")[:12], aside=event.text
-            )
+            by = f"by {event.by}" if event.by else "with git"
+            return Note(word=event.action, tone="info", text=by, code=(event.commit or "")[:12], aside=event.text)
+        case e.Reopened():
+            return Note("reopened", "info", f"by {event.by}")
+        case e.Updated():
+            return Note("updated", "info", f"by {event.by}", code=(event.base.commit or "")[:12])
         case e.Commented():
             return Note(word="comment", tone="info", text=event.text, code=event.place, aside=f"by {event.by}")
     return None
+
+
+def _taken_in(incoming: Incoming) -> list[Note]:
+    what = plural(incoming.count, "commit") if incoming.count else "changes"
+    taken = Note("took in", "info", f"{what} from", code=incoming.name, body="\n".join(incoming.commits))
+    return [taken, *(Note("conflict", "warn", code=each.path, aside=each.detail) for each in incoming.conflicts)]
 
 
 def _what_follows(failed: e.RequestFailed) -> str:
@@ -210,6 +220,8 @@ def _by_runtime(event: e.Event, traffic: Mapping[int, Traffic]) -> list[Note]:
             return [_put_back(event.paths)]
         case e.Saved():
             return [Note("changed", text="outside any call")]
+        case e.Updated():
+            return [note for incoming in event.incoming for note in _taken_in(incoming)]
         case e.Checked():
             return [*map(of_check, new_results(event))]
         case e.Rechecked():

@@ -103,7 +103,7 @@ def _facts(record: Record, transcript: Transcript) -> dict[str, str]:
     ends = (
         entry.at
         for entry in reversed(record.entries[state.id])
-        if not isinstance(entry.event, e.Pushed | e.Commented | e.Rechecked | e.Reviewed)
+        if not isinstance(entry.event, e.Pushed | e.Commented | e.Rechecked | e.Reviewed | e.Reopened)
     )
     if totals.usd is None:
         cost = "unknown"
@@ -114,6 +114,9 @@ def _facts(record: Record, transcript: Transcript) -> dict[str, str]:
     attempts = attempts_of(state)
     steps = state.steps + sum(attempt.steps for attempt in attempts)
     models = [step.model for step in transcript.steps] + [attempt.model for attempt in attempts]
+    review = ""
+    if reviewed := state.review.reviewed:
+        review = f"{reviewed.action} by {reviewed.by}" if reviewed.by else f"{reviewed.action} with git"
     facts = {
         "Workflow" if state.config.workflow else "Agent": state.config.name,
         "Model": ", ".join(dict.fromkeys(models)) or state.model,
@@ -124,7 +127,7 @@ def _facts(record: Record, transcript: Transcript) -> dict[str, str]:
         "Cost": cost,
         "Began": f"{moment(state.created):%Y-%m-%d %H:%M} UTC",
         "Lasted": format_duration(max(next(ends) - state.created, 0)),
-        "Review": f"{state.review.reviewed.action} by {state.review.reviewed.by}" if state.review.reviewed else "",
+        "Review": review,
     }
     return {name: value for name, value in facts.items() if value}
 
