@@ -7,8 +7,10 @@ import httpx2
 import pytest
 
 from tackroom.testing import call, say, shell
+from tests.server.changes import KEEP_BOTH
 from tests.support.command import eventually
 from tests.support.engines import no_statement_on_the_loop
+from tests.support.repos import git
 from tests.support.serving import Client, running_server
 
 
@@ -49,6 +51,24 @@ def test_what_begins_on_one_replica_is_answered_and_merged_on_another(replicas):
     ]
     assert one.admin.get("/audit/chain")["intact"] and one.admin.get("/cost", project=project.name)["items"]
     assert one.http.get(f"{one.url}/metrics", headers={"Authorization": f"Bearer {one.admin.token}"}).is_success
+
+
+def test_a_worker_resolves_the_conflict_that_a_replica_took_in_and_another_replica_squashes_it(replicas):
+    one, other = replicas
+    script = shell("echo mine >> list.txt"), say("Add mine."), shell(KEEP_BOTH), say("Kept both.")
+    project = one.project(*script, agent={"contract": {"checks": ["grep -q mine list.txt"]}}, files={"list.txt": "a\n"})
+    session = one.admin.run(project)["session"]
+    tip = project.push({"list.txt": "a\ntheirs\n"})
+    seen = other.admin.get(f"/changes/{session}")["status"]
+    assert (seen["state"], seen["conflicts"]) == ("conflicting", ["list.txt"])
+
+    other.admin.post(f"/changes/{session}/update", commit=seen["commit"])
+    updated = one.admin.at_rest(session)
+    assert (updated["verdict"], updated["steps"]) == ("accepted", 4)
+    assert [updated["change"][key] for key in ("state", "round", "target_commit")] == ["ready", 2, tip]
+    one.admin.post(f"/changes/{session}/merge", commit=updated["change"]["commit"], squash=True)
+    assert (project.read("list.txt"), git(project.source, "rev-parse", "main^@")) == ("a\nmine\ntheirs", tip)
+    assert other.admin.get(f"/sessions/{session}")["change"]["by"] == "person:admin"
 
 
 def test_a_watcher_goes_on_elsewhere_when_its_replica_is_killed_and_a_revoked_role_reaches_the_worker(replicas):

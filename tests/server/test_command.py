@@ -79,7 +79,8 @@ def test_what_is_printed_is_what_the_servers_own_store_gives(server, tmp_path):
     sign_in(ada := server.person(("operator", project.name), ("merger", project.name)))
     ran = tackroom(tmp_path, "run", "Count", "--key", "k", "--json", code=0)
     session, itself = ran.json["session"], {"TACKROOM_SERVER": "", "TACKROOM_HOME": str(server.home)}
-    assert ran.json == ada.get(f"/sessions/{session}") and re.search(r"helper \w+ Looked\.", ran.err)
+    shown = ada.get(f"/sessions/{session}")
+    assert ran.json == shown | {"change": None} and re.search(r"helper \w+ Looked\.", ran.err)
     assert tackroom(tmp_path, "run", "Count", "--key", "k", "--json", code=0).json == ran.json
 
     for command in (["show"], ["events"], ["events", "-f"], ["export"]):
@@ -90,7 +91,7 @@ def test_what_is_printed_is_what_the_servers_own_store_gives(server, tmp_path):
     git(project.clone, "apply", tmp_path / "change.patch")
     assert (project.clone / "a.txt").read_text() == "1\n2\n3\n"
     for listing in (["sessions"], ["changes", "list"]):
-        assert tackroom(tmp_path, *listing, "--json").json == [ran.json]
+        assert tackroom(tmp_path, *listing, "--json").json == [shown]
     (spend,) = tackroom(tmp_path, "cost", "--by", "person", "--json").json
     assert (spend["person"], spend["output_tokens"]) == (ada.principal, ran.json["usage"]["output_tokens"])
     assert tackroom(tmp_path, "changes", "reject", "last", "--json", code=0).json["review"] == "rejected"

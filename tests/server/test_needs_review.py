@@ -73,7 +73,7 @@ def test_accepting_the_edits_does_not_excuse_a_check_that_fails_on_the_moved_bra
     project = project_of(server)
     session = server.admin.run(project)["session"]
     project.push({"tests/test_other.py": "raise SystemError\n"})
-    assert f"`{CHECK}` fails" in accept(server.admin, session, 409) and not is_merged(project)
+    assert f"fails `{CHECK}`" in accept(server.admin, session, 409) and not is_merged(project)
 
 
 def test_tests_that_are_weakened_only_on_the_moved_branch_block_a_merge_until_somebody_has_been_told(server):
@@ -166,7 +166,7 @@ def test_the_console_shows_the_edits_first_even_after_a_file_too_large_to_show_a
     expect(page.locator("#proof")).to_contain_text(hostile)
     assert not seen.scrolls_sideways
     page.get_by_role("button", name="Accept the test edits and merge").click()
-    expect(page.get_by_text("This change is merged.")).to_be_visible(timeout=20_000)
+    expect(page.get_by_text("This change was merged by")).to_be_visible(timeout=20_000)
     assert is_merged(project) and seen.complaints == []
 
     exported = tmp_path / "session.html"

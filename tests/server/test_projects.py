@@ -135,7 +135,7 @@ def test_a_merge_into_a_folder_updates_its_files_and_spares_uncommitted_work(ser
     commit(folder, {"README.md": "mine\n"})
     assert admin.merge(session)["review"] == admin.merge(session)["review"] == "merged"
     assert [(folder / name).read_text() for name in ("a.txt", "README.md")] == ["1\n", "mine\n"]
-    assert "already merged" in admin.post(f"/changes/{session}/reject", 400)
+    assert "was merged by person:admin" in admin.post(f"/changes/{session}/reject", 400)
 
     admin.delete("/projects/folder")
     admin.post("/sessions", 404, project="folder", task="Go")
@@ -147,7 +147,7 @@ def test_where_the_base_has_moved_the_checks_run_again_on_what_is_merged(server)
     project, admin = server.project(*WRITES, agent={"contract": {"checks": [check]}}), server.admin
     session = admin.run(project)["session"]
     tip = project.push({"rival.txt": ""})
-    assert f"`{check}` fails" in admin.merge(session, 409)
+    assert f"fails `{check}` on top of main" in admin.merge(session, 409)
     assert git(project.source, "rev-parse", "main") == tip
     assert [each["outcome"] for each in admin.get(f"/changes/{session}")["rechecked"]["results"]] == ["failed"]
 
@@ -164,8 +164,8 @@ def test_a_change_that_conflicts_or_was_rejected_is_not_merged(server):
     sessions = [admin.start(project), admin.start(project), admin.start(project, checks=["false"])]
     conflicting, turned_down, failing = (admin.at_rest(session)["session"] for session in sessions)
     assert admin.post(f"/changes/{turned_down}/reject", reason="Not now")["review"] == "rejected"
-    for session in (turned_down, failing):
-        assert "were rejected" in admin.merge(session, 409)
+    assert "was rejected by person:admin" in admin.merge(turned_down, 409)
+    assert "fails its checks" in admin.merge(failing, 409)
     tip = project.push({"a.txt": "2\n"})
     assert "conflicts with main in a.txt" in admin.merge(conflicting, 409)
     assert git(project.source, "rev-parse", "main") == tip

@@ -4,7 +4,9 @@ import itertools
 import json
 import signal
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -16,6 +18,14 @@ from tests.support.repos import commit, git, make_repository
 
 ACTIVE = ("running", "ready", "interrupted")
 _NUMBERS = itertools.count(1)
+
+
+def script_text(*replies):
+    """The text of a scripted model's file, for a project whose sessions are to do different things."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "script.json"
+        write_script(path, replies)
+        return path.read_text()
 
 
 class Client:

@@ -7,7 +7,7 @@ import pytest
 
 from tackroom.testing import call, reply, say, shell
 from tests.server.console.visitors import Visitor, alert_in
-from tests.support.serving import running_server
+from tests.support.serving import running_server, script_text
 
 ROLES = ("viewer", "operator", "approver", "merger", "admin")
 CALLERS = ("nobody", "no role", "admin of another project", *ROLES, "admin of the server")
@@ -34,6 +34,9 @@ EXPECTED = {
     "GET /changes/{session}": "SNN......",
     "POST /changes/{session}/comments": "SNNF.....",
     "POST /changes/{session}/revise": "SNNF.F...",
+    "POST /changes/{session}/update": "SNNF.F...",
+    "POST /changes/{session}/check": "SNNF.F...",
+    "POST /changes/{session}/reopen": "SNNFFF...",
     "POST /changes/{session}/merge": "SNNFFF...",
     "POST /changes/{session}/reject": "SNNFFF...",
     "GET /cost": "S........",
@@ -76,7 +79,10 @@ def world(tmp_path_factory, provider_that_is_down):
         script = call("write", path="a.txt", content="one\n"), say("Done."), reply(*map(shell, ["true"] * 3))
         shop = server.project(*script, agent={"permissions": {"ask": ["shell"]}})
         other, admin = server.project(say("Done.")), server.admin
-        started = {name: admin.start(shop) for name in ("waiting", "merge", "reject", "revise")}
+        # Were its files the same as the others', they would count as merged along with it.
+        shop.push({"other.json": script_text(call("write", path="b.txt", content="one\n"), say("Done."))})
+        started = {name: admin.start(shop) for name in ("waiting", "reject", "revise", "check")}
+        started["merge"] = admin.start(shop, model="scripted:other.json")
         for session in started.values():
             admin.at_rest(session)
         admin.post(f"/sessions/{started['waiting']}/messages", text="Go on")
@@ -110,6 +116,12 @@ def request_for(world, route, visitor):
             return {"session": world.merge}, {"commit": admin.get(f"/changes/{world.merge}")["commit"]}
         case ["changes", _, "revise"]:
             return {"session": world.revise}, {"text": "Again"}
+        case ["changes", _, "update" | "check"]:
+            admin.at_rest(world.check)
+            return {"session": world.check}, {}
+        case ["changes", _, "reopen"]:
+            admin.post(f"/changes/{world.reject}/reject")
+            return {"session": world.reject}, {}
         case ["sessions" | "changes", *_]:
             return {"session": world.reject}, {"text": "Why?"}
         case ["projects"]:
