@@ -108,6 +108,24 @@ def test_a_merge_is_checked_again_if_the_branch_moves_under_its_checks(server):
     assert git(project.source, "rev-parse", "main") == tip
 
 
+def test_a_change_that_is_being_revised_takes_more_comments_and_no_decision(server):
+    admin = server.admin
+    project = project_with(server, add=["echo a > a.txt", "sleep 100"])
+    (session,) = finished(admin, project, "add")
+    seen = status_of(admin, session)["commit"]
+    admin.post(f"/changes/{session}/revise", text="More", commit=seen)
+    next(entry for _, _, entry in admin.events(session) if "sleep 100" in str(entry) and entry["kind"] == "replied")
+    assert listed(admin, project) == {session: "unfinished"}
+    code, message = refusal(admin, session, "merge", commit=seen)
+    assert code == "blocked" and "has not finished" in message
+    for action, body in {"revise": {"text": "No"}, "reject": {}}.items():
+        assert "person:admin sent it back" in refusal(admin, session, action, commit=seen, **body)[1]
+    assert "is running" in refusal(admin, session, "update")[1]
+    assert admin.post(f"/changes/{session}/revise", text="And this")["status"] == "running"
+    admin.post(f"/sessions/{session}/cancel")
+    assert [data["text"] for kind, data in events_of(admin, session) if kind == "user_said"][1:] == ["More", "And this"]
+
+
 def test_a_clean_update_asks_no_model_and_a_rejection_can_be_taken_back(server):
     admin = server.admin
     project = project_with(server, add=["echo a > a.txt"])
@@ -134,6 +152,8 @@ def test_a_clean_update_asks_no_model_and_a_rejection_can_be_taken_back(server):
     assert "person:admin updated it" in refusal(admin, session, "merge", commit=seen)[1]
     deeds = [each["action"] for each in admin.audit(session=session, action="change")]
     assert deeds == ["change.rejected", "change.reopened", "change.updated"]
+    admin.merge(session)
+    assert git(project.source, "log", "-1", "--format=%s", "main").startswith("Merge: Do the add task")
 
 
 def test_changes_that_are_merged_at_the_source_by_hand_or_by_squash_leave_the_inbox(server):

@@ -90,6 +90,7 @@ def test_a_page_shows_renames_and_rounds_and_one_that_was_left_open_says_who_mer
     page.goto(f"{server.url}/changes/{session}")
     expect(page.locator(".file > summary")).to_have_text(f"new.txt renamed from {old} +1 \N{MINUS SIGN}1")
     assert buttons(page) == ["Merge", "Reject…", "Send"]
+    page.get_by_label("Squash into one commit").press("Enter")
     page.get_by_text("Reject…").click()
     press(page, "Reject")
     expect(page.locator("#change-state")).to_contain_text(f"was rejected by {bob.principal}")

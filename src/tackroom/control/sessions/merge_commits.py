@@ -59,16 +59,17 @@ def commit_merge(
     home: Path, state: State, clone: ProjectClone, style: MergeStyle, *, target: str, tree: str, by: str
 ) -> str:
     """Commit the merged tree on top of `target`, on no branch, and return the commit."""
-    git = clone.git
     branch = branch_of(state)
     assert branch
     given = style.message.replace("\r\n", "\n").strip() if style.message else None
+    described = squash_of(home, state, target, given, clone.root).message
     parents = ["-p", target]
     if style.squash:
         # It ends in the session's trailers, and git reads only the last paragraph as trailers.
-        start = squash_of(home, state, target, given, clone.root).message.rstrip("\n") + "\n"
+        start = described.rstrip("\n") + "\n"
     else:
         parents += ["-p", branch.commit]
-        subject = "".join(filter(str.isprintable, git.subject_of(branch.commit)))
+        # The subject of the change's last commit may only say that it was updated.
+        subject = "".join(filter(str.isprintable, described.partition("\n")[0]))
         start = f"{given or f'Merge: {subject}'}\n\n"
-    return git.text("commit-tree", tree, *parents, data=f"{start}Tackroom-Merged-By: {by}\n".encode())
+    return clone.git.text("commit-tree", tree, *parents, data=f"{start}Tackroom-Merged-By: {by}\n".encode())

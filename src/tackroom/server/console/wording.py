@@ -40,7 +40,7 @@ _OBSTACLES: dict[ChangeState, tuple[str, Tone]] = {
     "edited": ("edited by hand", "warn"),
     "conflicting": ("conflicts with {target}", "bad"),
     "diverged": ("diverged from {target}", "bad"),
-    "failing": ("fails on {target}", "bad"),
+    "failing": ("fails on top of {target}", "bad"),
 }
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
 

@@ -175,6 +175,8 @@ document.addEventListener("keydown", (event) => {
   const { key, target } = event;
   if (target.matches("input, textarea, select")) {
     if (key === "Escape") target.blur();
+    // A browser would send the form, and the one with a box to tick merges.
+    if (key === "Enter" && target.matches("#merge [type=checkbox]")) return event.preventDefault();
     if (key === "Enter" && (event.ctrlKey || event.metaKey)) {
       event.preventDefault();
       // Where the buttons are different answers of the same weight, the person must choose one.
