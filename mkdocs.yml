@@ -60,6 +60,7 @@ nav:
       - Coding agents:
           - guides/repository.md
           - guides/review.md
+          - guides/updating.md
           - guides/checks.md
           - guides/chat.md
           - guides/editors.md

@@ -22,23 +22,25 @@ from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.records.lookup import verify_named
 from tackroom.sessions.review.recovery import recover_reviews
 from tackroom.testing import say, shell, write_script
+from tests.review import failures
 from tests.review.team import CHECK
 from tests.support.forking import PROCESSES
 
-SEEDS = range(int(os.environ.get("TACKROOM_TEST_SEEDS", "3")))
+# Between them, the usual seeds have changes that fail on the merged tree, and kills in each long command.
+SEEDS = range(int(os.environ.get("TACKROOM_TEST_SEEDS", "0"))) or (2, 5, 9)
 MOVES = 24
 OPEN_SESSIONS = 3
 # The scripted agent keeps both sides of a conflict, and has every use name something that is defined.
 RESOLVE = "sed -i -e '/^|||||||/,/^=======/d' -e '/^<<<<<<</d' -e '/^>>>>>>>/d' *.txt"
 MEND = """sed -i "s/^use .*/use $(sed -n 's/^def //p' lib.txt | head -1)/" *.txt"""
 WEIGHTS = {
-    "main moves": 3,
+    "main moves": 4,
     "a person commits": 3,
     "revise": 3,
     "follow up": 1,
     "update": 3,
-    "merge": 4,
-    "squash": 2,
+    "merge": 5,
+    "squash": 3,
     "reject": 1,
     "merge by hand": 1,
 }
@@ -49,8 +51,7 @@ def edit(chance, name):
     return chance.choice(
         (
             f"echo 'def {name}' > lib.txt",
-            f"echo 'use nothing' > {name}.txt",
-            f"echo 'use nothing' > {name}.txt",
+            *[f"echo 'use nothing' > {name}.txt"] * 4,
             f"sed -i '{chance.choice((1, 4))}a {name}' notes.txt",
             f"sed -i '{chance.choice((1, 4))}a {name}' notes.txt; rm -f $(ls agent*.txt | head -1)",
             f"sed -i '0,/^agent/{{/^agent/d}}' notes.txt; mv $(ls agent*.txt | head -1) {name}.txt; touch {name}.txt",
@@ -129,7 +130,7 @@ class Machine:
         if sum(state != "merged" for state in states.values()) < OPEN_SESSIONS:
             await self.start()
             return
-        session = self.chance.choice(list(states))
+        (session,) = self.chance.choices(list(states), [1 if state == "merged" else 5 for state in states.values()])
         (action,) = self.chance.choices(list(WEIGHTS), list(WEIGHTS.values()))
         if states[session] == "rejected" and self.chance.random() < 0.6:
             action = "reopen"
@@ -141,10 +142,12 @@ class Machine:
             case "merge by hand":
                 await self.merge_by_hand(session)
             case _:
-                await self.command(action, session, is_killed=self.chance.random() < 0.3)
+                await self.command(action, session, is_killed=self.chance.random() < 0.35)
 
     def commit_on_main(self):
-        command = f"{edit(self.chance, self.name('main'))}; {MEND}; git add -A; git commit -qm Move --allow-empty"
+        name = self.name("main")
+        change = self.chance.choice((f"echo 'def {name}' > lib.txt", edit(self.chance, name)))
+        command = f"{change}; {MEND}; git add -A; git commit -qm Move --allow-empty"
         subprocess.run(command, shell=True, cwd=self.team.project, capture_output=True, check=True)
 
     def commit_on_branch(self, session):
@@ -166,12 +169,12 @@ class Machine:
         arguments = (team.store.home, action, session, shown.commit)
         outcome = "done"
         if is_killed:
-            effects = self.chance.randrange(10, 130)
+            effects = self.chance.randrange(10, 30 if action in ("reject", "reopen") else 110)
             process = PROCESSES.Process(target=act_until_killed, args=(dict(os.environ), effects, *arguments))
             process.start()
             await asyncio.to_thread(process.join)
             assert process.exitcode in (0, -signal.SIGKILL)
-            outcome = "killed" if process.exitcode else "done"
+            outcome = "killed" if process.exitcode else "ended before the kill"
             await recover_reviews(team.store, print)
         else:
             try:
@@ -233,3 +236,9 @@ async def play(team, folder, seed):
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_no_commit_is_lost_the_diff_is_the_merge_and_main_always_passes(team, tmp_path, seed):
     await play(team, tmp_path, seed)
+
+
+async def test_main_breaks_if_the_merged_tree_is_not_checked(team, tmp_path, monkeypatch):
+    failures.take_out(("tackroom.sessions.review.merging._Merge._needs_checking", False), monkeypatch.setattr)
+    with pytest.raises(AssertionError, match="main is broken"):
+        await play(team, tmp_path, 5)

@@ -22,7 +22,7 @@ from tackroom.sessions.review import changes
 from tackroom.sessions.review.actions import require_allowed
 from tackroom.sessions.review.branch_upkeep import catch_up, is_stranded
 from tackroom.sessions.review.status import branch_of, has_change
-from tackroom.sessions.review.updating import Occasion, UpdateRequest, plan_update
+from tackroom.sessions.review.updating import Occasion, UpdateRequest, is_mid_work, plan_update
 
 _ACTIONS: dict[Occasion, ReviewAction] = {"update": "update", "revision": "revise"}
 # A person who commits during every run would otherwise keep one command going for ever.
@@ -55,7 +55,15 @@ async def update(
     base: str | None,
     dirty: bool,
 ) -> Result[Any]:
-    """Update a change. With nothing to take in it still goes on, which completes an update that was cut off."""
+    """Update a change. It first completes whatever was cut off, so after a kill it can simply be run again."""
+    state = (await Journal.open(store, request.session)).state
+    if state.base and seen is None and is_mid_work(state):
+        result = await _drive(store, dispatcher, request, callbacks)
+        if result.status != "finished":
+            callbacks.on_note(
+                "The session is in the middle of its work, so nothing was taken in. Update it after that."
+            )
+            return result
     asked = UpdateRequest("update", current_user(), base=base, dirty=dirty)
     if not await _take_in(store, request, asked, callbacks, seen):
         callbacks.on_note("There is nothing new to take in.")

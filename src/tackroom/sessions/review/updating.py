@@ -60,6 +60,11 @@ class UpdateRequest:
     root: Path | None = None
 
 
+def is_mid_work(state: State) -> bool:
+    """Whether calls or attempts are under way, whose files must not change under them."""
+    return bool(state.calls or (state.config.attempts and state.status != "finished"))
+
+
 async def plan_update(
     journal: Journal, request: UpdateRequest, on_note: Callable[[str], None] = lambda _: None
 ) -> list[e.Event]:
@@ -69,7 +74,7 @@ async def plan_update(
     """
     state = journal.state
     is_explicit = request.occasion == "update"
-    if state.calls or state.base is None or (state.config.attempts and state.status != "finished"):
+    if state.base is None or is_mid_work(state):
         if is_explicit:
             raise UsageError(
                 f"Session {state.id} is in the middle of its work, so its files cannot change now.",
