@@ -43,7 +43,13 @@ def test_run_hands_over_follows_and_fetches_a_branch_that_verifies_and_merges(fl
     assert git(project, "diff", "--name-only", "main", f"tackroom/{session}") == "a.txt\ncommits"
 
     shutil.rmtree(home)
-    assert tackroom(project, "changes", "revise", session, "And more", "--json", code=0).json["answer"] == "More."
+    git(project, "switch", "-q", f"tackroom/{session}")
+    by_hand = commit(project, {"mine": ""})
+    git(project, "switch", "-q", "main")
+    moved = commit(project, {"moved": ""})
+    revised = tackroom(project, "changes", "revise", session, "And more", "--json", code=0).json
+    assert (revised["answer"], revised["change"]["state"]) == ("More.", "ready")
+    assert git(project, "rev-list", by_hand, moved, f"^tackroom/{session}") == ""
     shutil.rmtree(home)
     assert "+two" in tackroom(project, "changes", "show", session, code=0).out
     tackroom(project, "verify", session, code=0)

@@ -112,10 +112,10 @@ def test_on_a_full_disk_there_is_all_of_the_change_or_none_and_the_message_is_tr
     assert codes == {0, 1}
 
 
-@pytest.mark.parametrize("command", ["merge", "apply", "checkout", "reject"])
+@pytest.mark.parametrize("command", ["merge", "merge --squash", "apply", "checkout", "reject"])
 def test_a_kill_at_any_moment_is_finished_or_undone_by_the_next_command(project, tmp_path, home, command):
     target = project.with_name("trial")
-    words = ("changes", command, "last", *([target] if command == "checkout" else []))
+    words = ("changes", *command.split(), "last", *([target] if command == "checkout" else []))
     before, rewind = state_of(project), failures.Rewind(tmp_path, project.parent, home)
     _, effects = failures.run(project, *words)
     complete = (contents(project.parent), review_of(project), git(project, "branch"), git(project, "status", "-s"))
@@ -195,6 +195,14 @@ def test_a_hook_that_fails_undoes_the_merge(project, name):
     before = state_of(project)
     refusal = warm(project, "changes", "merge", "last", code=1).err
     assert "not today" in refusal and "Nothing was changed" in refusal and state_of(project) == before
+
+
+@pytest.mark.parametrize(("body", "name"), [("exit 1", "pre-commit"), ("kill -KILL 0", "commit-msg")])
+def test_a_squash_whose_commit_fails_is_undone(project, body, name):
+    hook(project, name, body)
+    before = state_of(project)
+    assert failures.run(project, "changes", "merge", "last", "--squash")[0].code != 0
+    assert (review_of(project), state_of(project)) == ("open", before) and not (project / ".git/SQUASH_MSG").exists()
 
 
 def test_what_a_failing_hook_wrote_is_kept_aside(project):

@@ -13,7 +13,7 @@ from tackroom.core.children import ChildReport, Lineage
 from tackroom.core.config.agent import AgentConfig, Limits, RecordMode
 from tackroom.core.config.guest import FilePatch
 from tackroom.core.config.model_settings import ChosenEffort, ModelSettings
-from tackroom.core.config.rules import Approvers, Verdict
+from tackroom.core.config.rules import Approvers, Rule, Verdict
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.errors import ModelFault
 from tackroom.core.frozen import frozen
@@ -450,6 +450,8 @@ class Updated:
     dropped: tuple[str, ...] = ()
     # The paths that a person's commits changed.
     by_hand: tuple[str, ...] = ()
+    # The file denials that the project has gained. They bind the session from here on.
+    rules: tuple[Rule, ...] = ()
     # A message follows, and that is what makes the session due.
     before_message: bool = False
 

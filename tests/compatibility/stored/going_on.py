@@ -8,7 +8,7 @@ import pytest
 
 from tests.compatibility.stored.place import PLACE, PROJECT
 from tests.support.command import warm
-from tests.support.repos import git
+from tests.support.repos import commit, git
 from tests.support.serving import running_server
 
 THEN = {result["key"]: result for result in json.loads((PLACE / "sessions.json").read_text())}
@@ -71,6 +71,16 @@ def test_a_waiting_session_goes_on_with_its_files_tables_and_knowledge():
     assert result["usage"]["cost_usd"] > THEN["waiting"]["usage"]["cost_usd"] > 0
     told = [message.get("text", "") for message in ask("show", result["session"], "--context")["messages"][-3:]]
     assert '["lamp"]' in told[0] and "Lamps come on Mondays." in told[1]
+
+
+def test_a_change_takes_in_a_persons_commit(tmp_path):
+    result = THEN["waiting"]
+    branch = f"tackroom/{result['session']}"
+    git(PROJECT, "worktree", "add", "-q", tmp_path / "mine", branch)
+    commit(tmp_path / "mine", {"MINE": "By hand\n"})
+    git(PROJECT, "worktree", "remove", tmp_path / "mine")
+    updated = ask("changes", "update", result["session"])
+    assert (updated["change"]["state"], updated["changed_files"]) == ("ready", ["LOG", "MINE", "PRICES"])
 
 
 def test_a_waiting_child_goes_on_and_its_change_reaches_its_parent():

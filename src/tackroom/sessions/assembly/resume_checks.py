@@ -6,6 +6,7 @@ from tackroom.config.merge import merge_for_resume
 from tackroom.config.overrides import Overrides
 from tackroom.core.attempts import Attempt
 from tackroom.core.config.agent import AgentConfig
+from tackroom.core.config.rules import Rule
 from tackroom.core.errors import Hint, UsageError
 from tackroom.journal.state.attempts import attempts_of
 from tackroom.journal.state.session import State
@@ -16,10 +17,18 @@ def spec_for_resume(state: State, spec: AgentSpec | None, overrides: Overrides) 
     if problem := cannot_drive(state, spec):
         raise UsageError(problem)
     config = spec.config if spec and spec.live else state.config
+    config = with_denials_of_updates(config, state)
     config = merge_for_resume(config, overrides, state.started.project, read_only=state.config.read_only)
     # The attempts belong to the session, so a program's agent, which knows nothing of them, does not replace them.
     config = replace(config, attempts=_attempts_on_resume(state, config, overrides.model))
     return replace(spec, config=config) if spec else AgentSpec(config)
+
+
+def with_denials_of_updates(config: AgentConfig, state: State, *more: Rule) -> AgentConfig:
+    """The settings with the denials that came in with updates, which a program's own agent does not know of."""
+    gained = (*(rule for update in state.updates.events for rule in update.rules), *more)
+    rules = tuple(dict.fromkeys((*config.policy.rules, *gained)))
+    return replace(config, policy=replace(config.policy, rules=rules)) if gained else config
 
 
 def require_root(state: State) -> None:

@@ -37,6 +37,8 @@ def _catch_up(home: Path, state: State) -> str | None:
             return None
         own = change_branch(state, view)
         tip = view.refs.get(f"refs/heads/{branch.name}")
+        if tip and own.is_namesake(branch, tip):
+            return f"Another branch has taken the name {branch.name}, so the change has none. Rename that one."
         if own.was_moved(tip, branch.commit):
             return None
         if root := worktrees_by_branch(view.user).get(branch.name):

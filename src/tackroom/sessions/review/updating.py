@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from tackroom.core.config.rules import Rule
 from tackroom.core.errors import GitError, Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch
@@ -28,6 +29,8 @@ from tackroom.runtime.review.checkout import without_filters
 from tackroom.runtime.review.project_view import ProjectView
 from tackroom.runtime.workspace.rebasing import Rebaser
 from tackroom.runtime.workspace.updating import Update, UpdatedFiles
+from tackroom.sessions.assembly.resume_checks import with_denials_of_updates
+from tackroom.sessions.review.new_denials import new_denials
 from tackroom.sessions.review.status import (
     Inspection,
     base_in,
@@ -100,6 +103,7 @@ class _Planner:
     notes: list[str] = field(default_factory=list)
     _events: list[e.Event] = field(default_factory=list)
     _dropped: list[str] = field(default_factory=list)
+    _denials: tuple[Rule, ...] = ()
     # A new target's full ref.
     _retargeted: str | None = None
 
@@ -108,7 +112,6 @@ class _Planner:
         base = base_in(state, self.request.root)
         store = SnapshotStore.existing(self.home, base)
         user = None if base.kind == "folder" else repository_of(store, base)
-        rebaser = Rebaser(self.home.resolve(), store, base, user, grants_for(state.config))
         assert state.workspace.snapshot
         with ExitStack() as stack:
             view = stack.enter_context(ProjectView(store, user)) if user else None
@@ -117,8 +120,13 @@ class _Planner:
             if not takes_target and inspection.moved_to is None:
                 return []
             space = view.space if view else stack.enter_context(merge_space(store, None))
-            update = Update(rebaser, space, state.id, state.workspace.snapshot, state.delivery.head)
             target = self._target(view, base, inspection)
+            incoming = [*filter(None, (inspection.moved_to, target.commit if target else None))]
+            config = with_denials_of_updates(state.config, state)
+            self._denials = new_denials(config, Path(base.root), user, incoming)
+            grants = grants_for(with_denials_of_updates(config, state, *self._denials))
+            rebaser = Rebaser(self.home.resolve(), store, base, user, grants)
+            update = Update(rebaser, space, state.id, state.workspace.snapshot, state.delivery.head)
             if view and inspection.moved_to:
                 self._take_commits(update, view, inspection.moved_to, target)
             if takes_target:
@@ -266,6 +274,7 @@ class _Planner:
             head=files.head,
             dropped=tuple(dict.fromkeys(self._dropped)),
             by_hand=files.by_hand,
+            rules=self._denials,
             before_message=self.request.occasion in ("revision", "follow_up"),
         )
         held = held_by_update(event)
