@@ -1,6 +1,7 @@
 """Served changes while their project's branch moves and several people review. The model is scripted."""
 
 import asyncio
+import json
 import os
 import shutil
 import time
@@ -154,6 +155,20 @@ def test_a_clean_update_asks_no_model_and_a_rejection_can_be_taken_back(server):
     assert deeds == ["change.rejected", "change.reopened", "change.updated"]
     admin.merge(session)
     assert git(project.source, "log", "-1", "--format=%s", "main").startswith("Merge: Do the add task")
+
+
+def test_a_denial_that_comes_with_the_branch_hides_its_file_from_the_agent(server):
+    admin = server.admin
+    project = project_with(server, look=["echo a > a.txt", "cat private.md > seen.md; true"])
+    (session,) = finished(admin, project, "look")
+    manifest = json.loads(project.read("tackroom.yaml"))
+    manifest["agents"]["coder"]["permissions"] = {"deny": ["read(private.md)"]}
+    project.push({"tackroom.yaml": json.dumps(manifest), "private.md": "made-up private words\n"})
+    admin.post(f"/changes/{session}/revise", text="Look")
+    assert admin.at_rest(session)["change"]["round"] == 2
+    assert "private words" not in admin.get(f"/changes/{session}")["diff"] + str(events_of(admin, session))
+    admin.merge(session)
+    assert project.read("private.md") == "made-up private words"
 
 
 def test_changes_that_are_merged_at_the_source_by_hand_or_by_squash_leave_the_inbox(server):
