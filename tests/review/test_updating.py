@@ -182,10 +182,12 @@ async def test_an_update_keeps_a_denied_file_from_the_agent_and_in_the_merge(tmp
 
 
 async def test_a_denial_that_the_target_has_gained_comes_in_with_the_file_that_it_hides(team):
-    work = await team.start(EDIT_TWO, name="coder")
+    work = await team.start(EDIT_TWO, name="coder", checks=["cat keys.env; ! test -e broken"])
     manifest = "version: 1\nagents:\n  coder:\n    permissions: {deny: [read(keys.env)]}\n"
     team.commit({"keys.env": "KEY=hunter2\n", "tackroom.yaml": manifest}, "Add the key hunter3")
-    await work.update()
+    team.commit({"broken": ""})
+    assert (await work.service.check(work.id)).status.state == "failing"
+    await work.revise("rm broken")
     await work.follow_up("cat keys.env; git log -p --all -- keys.env; ls")
     assert "tackroom.yaml" in results(work.model)[-1]
     assert "hunter2" not in repr(work.model.requests[-1].messages) and "hunter3" not in work.told

@@ -19,7 +19,9 @@ from tackroom.runtime.git.identity import repository_of
 from tackroom.runtime.git.snapshot_store import SnapshotStore, with_objects_lock
 from tackroom.runtime.git.trial_merge import merge_space
 from tackroom.runtime.workspace.rebasing import Rebaser
+from tackroom.sessions.assembly.resume_checks import with_denials_of_updates
 from tackroom.sessions.assembly.standalone import standalone_environment
+from tackroom.sessions.review.new_denials import new_denials
 from tackroom.sessions.review.status import base_in, branch_of
 from tackroom.steps.installing import has_approved_hosts, not_installed
 from tackroom.steps.judging import judge_files, protected_results
@@ -35,6 +37,7 @@ async def recheck(
     name = f"alone-{new_session_id()}"
     if not (config.contract.checks or config.contract.protect):
         return await _record_unchecked(journal, target, root)
+    config = await off_loop(lambda: _with_denials_of(target, config, home, state, root))
     environment, _ = standalone_environment(home, config, lambda _: None, variables)
     try:
         base, tree = await with_objects_lock(home, lambda: _merged_base(home, state, config, name, target, root))
@@ -58,6 +61,13 @@ async def recheck(
     rechecked = Rechecked(target, tree, tuple(results))
     await journal.append(rechecked, sync=True)
     return rechecked
+
+
+def _with_denials_of(target: str, config: AgentConfig, home: Path, state: State, root: Path | None) -> AgentConfig:
+    """The checks run the agent's code, and it may be told their output. So they see no more than it would."""
+    base = base_in(state, root)
+    user = repository_of(SnapshotStore.existing(home, base), base)
+    return with_denials_of_updates(config, state, *new_denials(config, Path(base.root), user, [target]))
 
 
 async def _record_unchecked(journal: Journal, target: str, root: Path | None) -> Rechecked:
