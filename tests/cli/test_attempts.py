@@ -90,7 +90,8 @@ def test_a_follow_up_goes_to_the_chosen_attempt_alone(project, home):
     assert tackroom(project, "resume", "last", "Add b", "--json", code=0).json["answer"] == "More."
     last = tackroom(project, "changes", "revise", "last", "Add c", "--json", code=0).json
     assert (last["answer"], last["changed_files"], chosen(last)) == ("Last.", ["a.txt", "b.txt", "c.txt"], [2])
-    assert git(project, "log", "--format=%s", f"HEAD..{last['branch']}").split("\n") == ["Add c", "Add b", "Fix it"]
+    subjects = git(project, "log", "--format=%s", f"HEAD..{last['branch']}").split("\n")
+    assert subjects == ["Add c.txt", "Add b.txt", "Update a.txt"]
     assert [said.text for said in events(home, winner, e.UserSaid)] == ["Fix it", "Add b", "Add c"]
     assert events(home, loser) == before
 

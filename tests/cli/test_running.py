@@ -42,7 +42,7 @@ def test_piped_output_is_plain_lines_and_each_suggestion_can_be_pasted(project):
     show, merge = [line for line in out.splitlines() if "  # " in line][:2]
     assert "+two" in subprocess.run(show, shell=True, cwd="/", capture_output=True, text=True).stdout
     subprocess.run(merge, shell=True, cwd="/", check=True)
-    assert git(project, "log", "-1", "--format=%s") == "Go"
+    assert git(project, "log", "-1", "--format=%s") == "Add b.txt"
 
 
 @pytest.mark.parametrize(

@@ -46,4 +46,5 @@ def test_an_issue_becomes_a_pull_request_and_its_text_stays_text(tmp_path):
     assert result["task"].strip() == f"Resolve #7: {title}\n\n{body}"
     assert not (project / "RAN").exists()
     assert "NOTES" in git(tmp_path / "remote.git", "ls-tree", "--name-only", result["branch"])
-    assert f"pr create --head={result['branch']} --title=Resolve #7" in (tmp_path / "bin/gh.log").read_text()
+    assert f"pr create --head={result['branch']} --title=Add NOTES" in (tmp_path / "bin/gh.log").read_text()
+    assert "\nCloses: #7\n" in git(project, "log", "-1", "--format=%B", result["branch"])

@@ -178,6 +178,12 @@ def test_only_an_issue_that_the_user_named_is_closed():
     assert message("Tidy what I could fix\n\n#5 is next.") == "Tidy what I could address\n\n #5 is next.\n"
 
 
+def test_a_task_that_opens_by_resolving_an_issue_closes_it():
+    request = "Resolve #7: The total is wrong\n\nIt may also fix #8."
+    assert message("Done.", request=request, trailers=TRAILERS) == f"Update src/pager.py\n\nCloses: #7\n{BLOCK}"
+    assert message("Done.", request="Do not close #7") == "Update src/pager.py\n"
+
+
 @pytest.mark.parametrize("unit", ["a", "a ", "-", "* ", "`", "[", "fix ", "a-", "Done. ", "the ", "#1 ", "x\n\n", " "])
 def test_a_huge_answer_gives_a_bounded_message_quickly(unit):
     began = time.process_time()

@@ -53,7 +53,7 @@ def test_verify_why_show_and_export_work_on_a_full_record_in_a_fresh_clone_with_
     path = {"PATH": f"{write_files(tmp_path / 'bin', {'gh': gh})}:{os.environ['PATH']}"}
     pushed = tackroom(project, "changes", "push", "last", "--json", env=path, code=0)
     assert pushed.err.startswith("The record holds the session's prompts") and pushed.json["request_url"].endswith("/7")
-    assert f"--head={result.branch}\n--title=Improve the calculator.\n" in (tmp_path / "asked").read_text()
+    assert f"--head={result.branch}\n--title=Update NOTES and calc.py\n" in (tmp_path / "asked").read_text()
 
     clone, elsewhere = cloned(remote, result.branch), {"TACKROOM_HOME": str(tmp_path / "empty")}
 

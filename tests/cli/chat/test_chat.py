@@ -188,7 +188,7 @@ def test_a_question_is_not_judged_and_leaves_the_verdict_on_a_change_as_it_was(p
         person.types("Try something\r", "rejected")
         person.types("How large is that?\r", "It is one line.")
         eventually(lambda: tackroom(project, "show", "last", "--json").json["answer"] == "It is one line.", "the end")
-        person.types("/merge\r", "was rejected")
+        person.types("/merge\r", "fails its checks")
         person.types("Revert that\r", "It is gone.")
         eventually(lambda: tackroom(project, "show", "last", "--json").json["answer"] == "It is gone.", "the end")
         session = person.leaves()

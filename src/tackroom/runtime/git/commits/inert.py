@@ -52,6 +52,12 @@ def inert_lines(body: str) -> str:
     return _SPECIAL_LINE.sub(" ", _ANY_TRAILER.sub(r"\1\2 -", body))
 
 
+def issues_to_close(request: str) -> list[str]:
+    """The issues that a request opens by asking to close, as in "Resolve #7: the total is wrong"."""
+    found = _CLOSES.match(request.lstrip().partition("\n")[0])
+    return re.findall(_ISSUE, found["issues"], re.IGNORECASE) if found else []
+
+
 def _closing(found: re.Match[str], request: str) -> str:
     issues = re.findall(_ISSUE, found["issues"], re.IGNORECASE)
     if all(_is_named(issue, request) for issue in issues):

@@ -14,7 +14,7 @@ from tackroom.core.workspace import CommitText, FileChange
 from tackroom.runtime.git.command import EMAIL, NAME
 from tackroom.runtime.git.commits import subjects
 from tackroom.runtime.git.commits.conventions import Convention, split_type
-from tackroom.runtime.git.commits.inert import inert_lines, inert_words, without_controls
+from tackroom.runtime.git.commits.inert import inert_lines, inert_words, issues_to_close, without_controls
 from tackroom.runtime.git.commits.prose import Block, capitalised, read_prose
 
 _WIDTH = 72
@@ -47,7 +47,8 @@ def change_message(text: CommitText, files: Sequence[FileChange], recent_subject
         subject = inert_words(convention.write(candidate.subject, paths, candidate.stated_type), text.request)
         if len(subject) <= _WIDTH:
             break
-    return _joined(_inert(subject, _body(blocks, candidate.sentence), text), _trailers(text))
+    closing = [f"Closes: {issue}" for issue in issues_to_close(text.request)]
+    return _joined(_inert(subject, _body(blocks, candidate.sentence), text), [*closing, *_trailers(text)])
 
 
 def update_message(text: CommitText, target: str | None, branch: str) -> str:
