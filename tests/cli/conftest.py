@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.repos import make_repository, set_identity
+from tests.support.serving import server  # noqa: F401
 
 
 @pytest.fixture

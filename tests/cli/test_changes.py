@@ -1,13 +1,16 @@
 """`tackroom changes` on a main that moves, from the real command. Only the model is scripted."""
 
+import os
+import shlex
 import subprocess
 from pathlib import Path
 
+import pexpect
 import pytest
 
 from tackroom.testing import say, shell, write_script
 from tests.review.team import CHECK, FILES
-from tests.support.command import tackroom
+from tests.support.command import TACKROOM, tackroom
 from tests.support.repos import commit, git, make_repository, set_identity
 
 
@@ -127,3 +130,26 @@ def test_a_long_failure_on_the_merged_tree_is_shown_from_its_cause(project):
 def test_a_queue_refuses_flags_that_fit_only_one_change(project):
     assert "one at a time" in changes(project, "merge", "a", "b", "-m", "Both", code=2).err
     assert "once for each ID" in changes(project, "merge", "a", "b", "--commit", "1234567", code=2).err
+
+
+def test_a_queue_on_a_server_merges_only_commits_that_were_seen(server, tmp_path):
+    served = server.project(shell("mktemp made.XXXXXX"), say("Added a file."))
+    ada = server.person(("operator", served.name), ("merger", served.name))
+    os.environ.update(TACKROOM_SERVER=server.url, TACKROOM_TOKEN=ada.token)
+    first, second, third = (ada.run(served, checks=["true"])["session"] for _ in range(3))
+
+    with pexpect.spawn(TACKROOM, ["changes", "merge", first, second], encoding="utf-8", timeout=60) as terminal:
+        for answer in ("n", "y"):
+            terminal.expect_exact("Merge commit")
+            terminal.sendline(answer)
+        terminal.expect_exact(f"Merged 1 of 2 changes. Passed over: {first}")
+        terminal.expect(pexpect.EOF)
+        assert terminal.wait() == 3
+
+    unnamed = changes(tmp_path, "merge", first, third, "--squash", code=2).err
+    pasted = shlex.split(unnamed.rpartition("changes merge")[2])
+    assert "1 commit from main" in changes(tmp_path, "update", first).out
+    assert "(ready)" in changes(tmp_path, "check", third).out
+    queue = changes(tmp_path, "merge", *pasted, code=3).out
+    assert "not the one that you reviewed" in queue and f"Passed over: {first}" in queue and "Squashed" in queue
+    assert git(served.source, "ls-tree", "--name-only", "main").count("made.") == 2

@@ -50,7 +50,7 @@ def test_the_change_is_committed_on_its_branch_and_the_base_has_a_name(project):
     )
     assert [check.outcome for check in result.checks] == ["passed", "failed", "passed"]
     tree = git(project, "rev-parse", f"{result.branch}^{{tree}}")
-    assert result.checks[2].output.splitlines() == [start, start, start, tree, "Fix it", result.branch]
+    assert result.checks[2].output.splitlines() == [start, start, start, tree, "Update notes.txt", result.branch]
 
 
 def test_a_follow_up_is_judged_on_top_of_what_was_published(project):
