@@ -64,7 +64,7 @@ def test_a_scripted_model_fixes_a_bug_after_one_failed_check_and_merge_lands_it(
     tackroom(project, "changes", "merge", result["session"][:4], code=0)
     assert "values[~middle]" in (project / "src/stats.py").read_text()
     assert git(project, "status", "--porcelain") == ""
-    assert git(project, "log", "-1", "--format=%s", branch) == "Fix the failing test"
+    assert git(project, "log", "-1", "--format=%s", branch) == "Fix the median"
 
 
 def test_a_false_claim_is_revised_and_then_rejected_with_its_branch(project):
@@ -115,4 +115,4 @@ def test_a_follow_up_voids_the_verdict_until_the_checks_have_run_again(project):
     assert (paused["reason"], paused["verdict"], paused["checks"]) == ("steps", None, [])
     assert "has not finished" in tackroom(project, "changes", "merge", "last", code=2).err
     assert tackroom(project, "resume", "last", "--max-steps", 9, "--json", code=3).json["verdict"] == "rejected"
-    assert git(project, "log", "--format=%s", f"main..{first['branch']}") == "Make it shorter\nFix it"
+    assert git(project, "log", "--format=%s", f"main..{first['branch']}") == "Update src/stats.py\nUpdate src/stats.py"

@@ -54,10 +54,21 @@ async def test_a_conflict_goes_to_the_agent_with_both_sides_and_its_cause_and_th
     seen = results(work.model)[-2]
     assert all(text in seen for text in ("two, by the agent", "two, on main", "|||||||", "Reword the second line"))
     assert (result.verdict, result.change.state) == ("accepted", "ready")
+    assert b"one\n-two, by the agent\n+two, by both\n three" in (await work.change(since=1)).diff
     await work.merge()
     assert team.read("notes.txt") == FILES["notes.txt"].replace("two", "two, by both")
     assert team.branches() == ["main", work.branch]
     assert (await team.why("notes.txt", "two, by both")).calls[0].arguments.count("by both")
+
+
+async def test_a_squash_describes_a_revision_that_also_resolved_a_conflict(team):
+    work = await team.start(EDIT_TWO, answer="Reword the second line")
+    team.commit({"other.txt": "x\n"})
+    await work.update()
+    team.commit(MAINS_TWO)
+    await work.revise(f"{RESOLVE}; touch index.txt", answer="Add an index")
+    await work.merge(squash=True)
+    assert team.git("log", "-1", "--format=%B").startswith("Reword the second line\n\n- Add an index\n\nTackroom-")
 
 
 @pytest.mark.parametrize("evasion", ["true", "cp notes.txt copy.md && " + RESOLVE, "sed -i '/^[<>|]/d' notes.txt"])

@@ -98,7 +98,7 @@ async def test_a_later_publish_adds_a_commit_and_publishing_again_changes_nothin
     second = await workspace.publish(two, CommitText(answers=("Two",)), first)
     assert await workspace.publish(two, CommitText(answers=("Two",)), first) == second
     assert second == Branch("tackroom/s1", git(repository, "rev-parse", "tackroom/s1"))
-    assert git(repository, "log", "--format=%s %an", second.name) == "Two tackroom\nOne tackroom\nStart Dev"
+    assert git(repository, "log", "--format=%s %an", second.name) == "Add two tackroom\nAdd one tackroom\nStart Dev"
 
 
 @pytest.mark.parametrize("adds_a_commit", [True, False])
@@ -113,7 +113,7 @@ async def test_a_branch_that_the_user_has_taken_over_is_left_alone(workspaces, r
     two = await step(workspace, "touch two")
     second = await workspace.publish(two, CommitText(answers=("Two",)), first)
     assert (second.name, git(repository, "rev-parse", first.name)) == (first.name, tip)
-    assert git(repository, "log", "--format=%s", second.commit) == "Two\nOne\nStart"
+    assert git(repository, "log", "--format=%s", second.commit) == "Add two\nAdd one\nStart"
     assert await workspace.publish(two, CommitText(answers=("Two",)), first) == second
 
 

@@ -80,7 +80,7 @@ def test_what_is_printed_is_what_the_servers_own_store_gives(server, tmp_path):
     ran = tackroom(tmp_path, "run", "Count", "--key", "k", "--json", code=0)
     session, itself = ran.json["session"], {"TACKROOM_SERVER": "", "TACKROOM_HOME": str(server.home)}
     shown = ada.get(f"/sessions/{session}")
-    assert ran.json == shown | {"change": None} and re.search(r"helper \w+ Looked\.", ran.err)
+    assert ran.json == shown and re.search(r"helper \w+ Looked\.", ran.err)
     assert tackroom(tmp_path, "run", "Count", "--key", "k", "--json", code=0).json == ran.json
 
     for command in (["show"], ["events"], ["events", "-f"], ["export"]):

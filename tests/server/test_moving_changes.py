@@ -154,7 +154,7 @@ def test_a_clean_update_asks_no_model_and_a_rejection_can_be_taken_back(server):
     deeds = [each["action"] for each in admin.audit(session=session, action="change")]
     assert deeds == ["change.rejected", "change.reopened", "change.updated"]
     admin.merge(session)
-    assert git(project.source, "log", "-1", "--format=%s", "main").startswith("Merge: Do the add task")
+    assert git(project.source, "log", "-1", "--format=%s", "main").startswith("Merge: Add a.txt")
 
 
 def test_a_denial_that_comes_with_the_branch_hides_its_file_from_the_agent(server):

@@ -11,6 +11,9 @@ UpdateSource = Literal["branch", "target", "working_tree"]
 _MARKER = re.compile(rb"^(?:[<|>]{7}(?: .*)?|={7})\r?$", re.MULTILINE)
 # An update labels each side with a commit's id, which no document about conflicts is likely to do.
 _LABELLED_MARKER = re.compile(rb"^[<|>]{7,} [0-9a-f]{40}", re.MULTILINE)
+_LABELLED_CONFLICT = re.compile(
+    rb"^<{7,} [0-9a-f]{40}[^\n]*\n(.*?)^\|{7,} .*?^>{7,} [0-9a-f]{40}[^\n]*\n", re.MULTILINE | re.DOTALL
+)
 
 
 @frozen
@@ -46,3 +49,8 @@ def count_markers(content: bytes) -> int:
 def count_labelled_markers(content: bytes) -> int:
     """How many lines are conflict markers just as an update writes them."""
     return len(_LABELLED_MARKER.findall(content))
+
+
+def keeping_ours(content: bytes) -> bytes:
+    """A merged file in which each of an update's conflicts is settled for the session's own side."""
+    return _LABELLED_CONFLICT.sub(rb"\1", content)

@@ -5,15 +5,16 @@ from pathlib import Path
 from tackroom.core.change_state import ChangeStatus
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
+from tackroom.core.updates import keeping_ours
 from tackroom.core.util.text import plural
 from tackroom.core.workspace import Base, FileChange
 from tackroom.journal.state.session import State
 from tackroom.runtime.git import diffs
-from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.command import Blob, Git
 from tackroom.runtime.git.filters import filters_of
 from tackroom.runtime.git.publish import Publisher
 from tackroom.runtime.git.snapshot_store import SnapshotStore, blobs_of, with_blobs
-from tackroom.runtime.git.trial_merge import merge_space
+from tackroom.runtime.git.trial_merge import MergeSpace, TrialMerge, merge_space
 from tackroom.runtime.review.project_view import ProjectView
 from tackroom.runtime.workspace.spec import WorkspaceSpec
 from tackroom.sessions.review.status import base_in, inspect, view_of
@@ -58,13 +59,26 @@ def diff_of_change(
                 moved = space.merge_trees(
                     origin=earlier.origin.tree, ours=earlier.snapshot.tree, theirs=base.snapshot.tree
                 )
-                return between(space.private, moved.tree, snapshot.tree)
+                return between(space.private, _without_markers(space, moved), snapshot.tree)
         if view and trial and not trial.conflicts and status.target_commit:
             return between(view.space.private, *_readable(view, state, base, status.target_commit, trial.tree))
         if status.state == "merged" and snapshot.tree == base.snapshot.tree and state.delivery.rounds:
             last = state.delivery.rounds[-1]
             return between(store.git, last.origin.tree, last.snapshot.tree)
         return between(store.git, base.snapshot.tree, snapshot.tree)
+
+
+def _without_markers(space: MergeSpace, merged: TrialMerge) -> str:
+    """A merged tree with the round's own side of each conflict, so that the resolution shows as what is new."""
+    if not merged.conflicts:
+        return merged.tree
+    git = space.private
+    settled = {}
+    for path, blob in blobs_of(git, merged.tree, merged.conflicts).items():
+        content = keeping_ours(git.run("cat-file", "blob", blob.id.decode()))
+        settled[path] = Blob(blob.mode, git.run("hash-object", "-w", "--stdin", data=content).strip())
+    with space.store.scratch() as scratch:
+        return with_blobs(git.on(scratch, scratch / "index"), merged.tree, settled)
 
 
 def _readable(view: ProjectView, state: State, base: Base, target: str, merged: str) -> tuple[str, str]:

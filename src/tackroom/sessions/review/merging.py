@@ -74,7 +74,7 @@ async def check(
         require_allowed(state, status, "check", seen=seen)
         # One that has failed runs again, since a check may be flaky.
         if status.target_commit and (not inspection.is_checked or status.failing):
-            on_note(_checking(status))
+            on_note(_checking(status) if _has_checks(state) else "The change has no checks, and merges cleanly.")
             await recheck(journal, status.target_commit, state.config, variables)
 
 
@@ -154,9 +154,8 @@ class _Merge:
 
     def _needs_checking(self, inspection: Inspection) -> bool:
         state = self.journal.state
-        contract = state.config.contract
         fails_anyway = state.verdict.checked is not None and state.verdict.checked.verdict == "rejected"
-        return not inspection.is_checked and bool(contract.checks or contract.protect) and not fails_anyway
+        return not inspection.is_checked and _has_checks(state) and not fails_anyway
 
     async def _check(self, status: ChangeStatus) -> None:
         state = self.journal.state
@@ -179,6 +178,10 @@ class _Merge:
             return plan
         squash = squash_of(self.journal.store.home, self.journal.state, status.target_commit, options.message)
         return replace(plan, message=squash.message, squash_mark=squash.mark)
+
+
+def _has_checks(state: State) -> bool:
+    return bool(state.config.contract.checks or state.config.contract.protect)
 
 
 def _checking(status: ChangeStatus) -> str:

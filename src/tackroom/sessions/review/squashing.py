@@ -32,10 +32,12 @@ def squash_of(home: Path, state: State, target: str | None, given: str | None, r
     with merge_space(store, repository_of(store, base)) as space:
         # A round that was squashed in before is still in the branch's history, and not in the target's.
         merged = [target, *(each.commit for each in rounds_in(state, space.user, target))] if target else []
-        options = ("--reverse", "--no-merges", "--no-commit-header", "--format=%an <%ae>%n%B%x00")
+        options = ("--reverse", "--topo-order", "--no-commit-header", "--format=%P%n%an <%ae>%n%B%x00")
         listing = space.user.run("rev-list", *options, branch.commit, *(f"^{each}" for each in merged if each), "--")
-    commits = [text.strip().partition("\n") for text in display_text(listing).split("\0") if text.strip()]
-    people = dict.fromkeys(author for author, _, _ in commits if author != base.author and f"<{EMAIL}>" not in author)
+    listed = (text.removeprefix("\n").split("\n", 2) for text in display_text(listing).split("\0")[:-1])
+    # A merge that only brings the branch up to date says nothing. One that is also a revision describes its work.
+    commits = [(author, text.strip()) for parents, author, text in listed if " " not in parents or text[:6] != "Merge "]
+    people = dict.fromkeys(author for author, _ in commits if author != base.author and f"<{EMAIL}>" not in author)
     trailers = trailers_of(state)
-    message = squash_message([text for _, _, text in commits], list(people), given, CommitText(trailers=trailers))
+    message = squash_message([text for _, text in commits], list(people), given, CommitText(trailers=trailers))
     return Squash(message, f"Tackroom-Record: {state.delivery.seal}")
