@@ -18,6 +18,7 @@ NOT_RUN = {
     *("store copy", "store upgrade", "connectors login", "connectors logout", "worker", "serve"),
     # Each prints the result object, which `approve`, `changes merge`, `resume` and `show` pin.
     *("deny", "answer", "settle", "changes apply", "changes reject", "changes revise", "demo"),
+    *("changes update", "changes reopen"),
 }
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 # The keys of these are data: a tool's arguments, sessions' ids, a JSON Schema. An event's data has a pin of its own.
@@ -108,7 +109,7 @@ def _one_change(see, folder, project):
     see("policy standing")
     for name in ("sessions", "changes list", "cost"):
         see(name)
-    for name in ("show", "replay", "verify", "changes show", "changes checkout", "changes merge"):
+    for name in ("show", "replay", "verify", "changes show", "changes check", "changes checkout", "changes merge"):
         see(name, session)
     see("show, context", session, "--context")
     see("events", session, lines=True)

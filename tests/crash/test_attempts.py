@@ -70,6 +70,6 @@ def test_killed_after_every_step_of_the_root_it_delivers_what_it_would_have(tmp_
     result = agent.get("last")
     assert (result.verdict, result.answer, result.pending) == ("accepted", "More.", [])
     assert git(repo, "show", f"{result.branch}:log") == "1\n2"
-    assert git(repo, "log", "--format=%s", f"HEAD..{result.branch}") == "More\nGo"
+    assert git(repo, "log", "--format=%s", f"HEAD..{result.branch}") == "Update log\nAdd log"
     assert events(home, result.session, e.Chosen) == [e.Chosen(2)]
     assert [said.text for said in events(home, result.attempts[1].session, e.UserSaid)] == ["Go", "More"]
