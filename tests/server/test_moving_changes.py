@@ -109,6 +109,19 @@ def test_a_merge_is_checked_again_if_the_branch_moves_under_its_checks(server):
     assert git(project.source, "rev-parse", "main") == tip
 
 
+def test_a_merge_does_not_bring_back_a_commit_that_was_taken_off_the_branch_under_its_checks(server):
+    project = project_with(server, check="test ! -e slow || sleep 1", add=["echo a > a.txt"])
+    (session,) = finished(server.admin, project, "add")
+    start = git(project.source, "rev-parse", "main")
+    project.push({"slow": ""})
+    with ThreadPoolExecutor(1) as pool:
+        merge = pool.submit(server.admin.merge, session)
+        until_checking(server, "slow")
+        git(project.source, "update-ref", "refs/heads/main", start)
+    assert merge.result()["review"] == "merged"
+    assert git(project.source, "diff", "--name-only", start, "main") == "a.txt"
+
+
 def test_a_change_that_is_being_revised_takes_more_comments_and_no_decision(server):
     admin = server.admin
     project = project_with(server, add=["echo a > a.txt", "sleep 100"])

@@ -245,14 +245,18 @@ class ProjectClone:
 
     async def push(self, log: UndoLog, commit: str, *, onto: str, with_record: bool) -> None:
         """Push a merge to the source. The branch is never forced: raises `BranchMoved` if it has left `onto`."""
-        into = [_INTO_A_CHECKOUT] if directory_of(self.source) else []
+        # A plain push also succeeds where the branch was reset, and so brings back the commits that were taken off it.
+        # The lease forces nothing, since `commit` descends from `onto`.
+        options = ["--atomic", f"--force-with-lease=refs/heads/{self.branch}:{onto}"]
+        if directory_of(self.source):
+            options.append(_INTO_A_CHECKOUT)
         refs = [f"{commit}:refs/heads/{self.branch}"]
         if with_record:
             refs.append(record_refspec(log.session, RECORDS + log.session))
 
         def send() -> None:
             with guarding_files(log, self.source, self.branch, self.root, commit):
-                _with_source(self.git, self.source, "push", "--atomic", *into, "--", self.source, *refs)
+                _with_source(self.git, self.source, "push", *options, "--", self.source, *refs)
 
         try:
             await off_loop(send)
