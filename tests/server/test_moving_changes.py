@@ -257,6 +257,19 @@ def test_lists_see_a_push_by_themselves_and_ask_git_about_no_change_while_nothin
         assert admin.post(f"/changes/{session}/reject", commit=change["commit"])["review"] == "rejected"
 
 
+def test_a_merge_whose_answer_was_lost_still_names_who_merged(server):
+    project = project_with(server, add=["echo a > a.txt"])
+    (session,) = finished(server.admin, project, "add")
+    hook = project.source / "hooks/reference-transaction"
+    hook.parent.mkdir(exist_ok=True)
+    # The hook's parent is the git that receives this push. It ends after the branch has moved, and before it says so.
+    hook.write_text('#!/bin/sh\ntest "$1" != committed || kill -9 $PPID\n')
+    hook.chmod(0o755)
+    assert server.admin.merge(session)["change"]["by"] == "person:admin"
+    (entry,) = server.admin.audit(session=session, action="change.merged")
+    assert entry["actor"] == "person:admin" and git(project.source, "rev-parse", "main") in str(entry)
+
+
 def test_a_change_follows_its_project_to_another_branch(server):
     admin = server.admin
     project = project_with(server, add=["echo a > a.txt"])

@@ -18,6 +18,7 @@ from tackroom.control.sessions.checking import recheck_while_admitted, target_of
 from tackroom.control.sessions.commands import authorised_root
 from tackroom.control.sessions.locking import in_turn
 from tackroom.control.sessions.merge_commits import MergeStyle, commit_merge, write_merged_tree
+from tackroom.control.sessions.merge_notes import forget_merge, note_merge, record_found_merge
 from tackroom.control.sessions.review import journal_with_a_change, publish_review
 from tackroom.core.errors import ChangeMoved, UsageError
 from tackroom.core.frozen import frozen
@@ -100,7 +101,7 @@ class _Merge:
         if inspection.status.state == "merged":
             # A merge is repeated, somebody merged with git, or a crash came between the push and the record.
             if not (state.review.reviewed and state.review.reviewed.action == "merged"):
-                await record_review(journal, changes.review_of(state, "merged", by=""))
+                await record_found_merge(journal, clone, inspection.status)
             return
         target = target_of(self.row, clone, inspection.status)
         if target != manifest.commit:
@@ -127,9 +128,11 @@ class _Merge:
         by = self.caller.id
         (await self.plane.db.principals.caller(by, self.caller.behind_id)).require("merger", self.row.scope)
         made = await off_loop(lambda: commit_merge(home, state, clone, self.style, target=target, tree=tree, by=by))
-        await clone.push(UndoLog(home, state.id), made, onto=target, with_record=state.delivery.record != "local")
         review = changes.review_of(state, "merged", by, ACCEPTED_EDITS if self.accepted else "")
+        note_merge(clone, state.id, made, review)
+        await clone.push(UndoLog(home, state.id), made, onto=target, with_record=state.delivery.record != "local")
         await record_review(journal, review, made)
+        forget_merge(clone, state.id)
 
     async def _inspect(self, journal: Journal) -> Inspection:
         """Where the change stands. Raises `ChangeMoved` unless the commit that was seen is merged, or may be."""

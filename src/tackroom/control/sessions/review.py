@@ -105,7 +105,8 @@ async def get(plane: ControlPlane, caller: Caller, name: str, since: int | None 
         is_stale=clone is None or clone.is_stale,
         edited_tests=edits,
     )
-    await record_outside_merge(plane, journal, found.status)
+    if clone:
+        await record_outside_merge(plane, journal, clone, found.status)
     return change
 
 

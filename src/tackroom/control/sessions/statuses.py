@@ -14,12 +14,12 @@ from tackroom.control.live import CachedStatus
 from tackroom.control.paging import cooperatively
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.projects.clones import ProjectClone
+from tackroom.control.sessions.merge_notes import record_found_merge
 from tackroom.core.change_state import ChangeStatus
 from tackroom.core.errors import GitError, SessionBusy
 from tackroom.journal.log import Journal
 from tackroom.sessions.result import Result, with_change
 from tackroom.sessions.review import changes
-from tackroom.sessions.review.recovery import record_review
 from tackroom.sessions.review.status import inspect
 
 # Lists are polled, so they share a fetch for this long. A change's own page and each action fetch anew.
@@ -44,7 +44,9 @@ async def with_statuses(plane: ControlPlane, results: Sequence[Result[Any]]) -> 
     return [with_change(result, status) if (status := found.get(result.session)) else result for result in results]
 
 
-async def record_outside_merge(plane: ControlPlane, journal: Journal, status: ChangeStatus) -> None:
+async def record_outside_merge(
+    plane: ControlPlane, journal: Journal, clone: ProjectClone, status: ChangeStatus
+) -> None:
     """Journal a merge that somebody made with git, so that the change leaves the inbox and the audit log has it."""
     session = journal.state.id
     reviewed = journal.state.review.reviewed
@@ -56,7 +58,7 @@ async def record_outside_merge(plane: ControlPlane, journal: Journal, status: Ch
     with suppress(SessionBusy):
         async with plane.store.locks.hold(session):
             if not await journal.catch_up():
-                await record_review(journal, changes.review_of(journal.state, "merged", by=""))
+                await record_found_merge(journal, clone, status)
                 plane.events.notify_watchers(session)
 
 
@@ -110,4 +112,4 @@ async def _compare_with_target(plane: ControlPlane, clone: ProjectClone, known: 
         known[session].tip = tip
         known[session].was_compared = True
         if status:
-            await record_outside_merge(plane, journal, status)
+            await record_outside_merge(plane, journal, clone, status)
