@@ -213,6 +213,9 @@ def test_an_agent_merges_only_by_a_grant_what_was_accepted_and_leaves_the_manife
 
     assert "only a change that its contract accepted" in bot.merge(unchecked, 409)
     assert "touches tackroom.yaml" in bot.merge(meddling, 409)
+    ada.post(f"/changes/{accepted}/reject")
+    assert "An agent cannot take a rejection back" in bot.post(f"/changes/{accepted}/reopen", 403)
+    ada.post(f"/changes/{accepted}/reopen")
     assert git(project.source, "rev-list", "--count", "main") == "1"
     bot.merge(accepted)
     assert f"Tackroom-Merged-By: {bot.principal}" in git(project.source, "log", "-1", "main")

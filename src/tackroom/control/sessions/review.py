@@ -189,8 +189,9 @@ async def reject(plane: ControlPlane, caller: Caller, name: str, reason: str, co
 
 
 async def reopen(plane: ControlPlane, caller: Caller, name: str, commit: str | None) -> Result[Any]:
-    """Take a rejection back."""
+    """Take a rejection back. An agent may not, since it could then merge the very files that a person refused."""
     row = await authorised_root(plane, caller, name, "merger")
+    caller.require_no_agent("take a rejection back", row.project, row.id)
     await journal_with_a_change(plane, row)
     clone = await refreshed_clone(plane, row)
     root = clone.root if clone else None
