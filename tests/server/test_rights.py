@@ -215,7 +215,8 @@ def test_an_agent_merges_only_by_a_grant_what_was_accepted_and_leaves_the_manife
     assert "touches tackroom.yaml" in bot.merge(meddling, 409)
     ada.post(f"/changes/{accepted}/reject")
     assert "An agent cannot take a rejection back" in bot.post(f"/changes/{accepted}/reopen", 403)
-    ada.post(f"/changes/{accepted}/reopen")
+    seen = ada.post(f"/changes/{accepted}/reopen")["change"]["commit"]
+    assert "An agent cannot write" in bot.post(f"/changes/{accepted}/merge", 403, commit=seen, message="Go [skip ci]")
     assert git(project.source, "rev-list", "--count", "main") == "1"
     bot.merge(accepted)
     assert f"Tackroom-Merged-By: {bot.principal}" in git(project.source, "log", "-1", "main")

@@ -50,6 +50,9 @@ async def merge(
     row = await authorised_root(plane, caller, name, "merger")
     clone = plane.clones.of(await find_project(plane, caller, row.project))
     style.require_valid()
+    if style.message is not None:
+        # A model's words are disarmed before they enter a commit. A given message is not, so it could skip CI.
+        caller.require_no_agent("write a merge's message", row.project, row.id)
     state = (await journal_with_a_change(plane, row)).state
     # Nobody can have accepted edits that have not yet been put to them.
     accepted = accept_test_edits and needs_review(state) and not caller.is_agent
