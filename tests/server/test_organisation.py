@@ -104,6 +104,19 @@ def test_budgets_hold_across_sessions_and_a_lower_one_stops_a_running_session(go
     assert ada.at_rest(second["session"])["status"] == "finished"
 
 
+def test_an_update_that_no_budget_is_left_for_is_refused_and_the_change_can_still_be_merged(governed):
+    script = shell("echo a > a.txt"), reply(say("Done."), usage=Usage(input_tokens=1, output_tokens=1000))
+    project = governed.project(*script, price=Price(0, 1000))
+    ada = governed.person(("operator", project.name), name="spender")
+    rule(governed, budgets={"people": {"spender": {"day": 100}}})
+    session = ada.run(project)["session"]
+    rule(governed, budgets={"people": {"spender": {"day": 0.5}}})
+    project.push({"b.txt": "b\n"})
+    for client in (ada, governed.admin):
+        assert "budget of person:spender" in client.post(f"/changes/{session}/update", 409)
+    governed.admin.merge(session)
+
+
 def test_stopping_everything_outlasts_a_kill_and_lifting_it_lets_sessions_go_on(governed):
     rule(governed, models=["scripted:*", "second:*"])
     project, admin = governed.project(shell("sleep 100"), say("Done.")), governed.admin

@@ -9,8 +9,9 @@ from typing import Any
 
 from tackroom.control.auth.rights import Caller
 from tackroom.control.db.sessions import SessionRow
-from tackroom.control.errors import Conflict
+from tackroom.control.errors import Blocked, Conflict
 from tackroom.control.plane import ControlPlane
+from tackroom.control.policy.admission import open_budget_accounts, served_of
 from tackroom.control.policy.steering import require_may_steer
 from tackroom.control.projects.clones import ProjectClone
 from tackroom.control.projects.registry import find_project
@@ -20,6 +21,7 @@ from tackroom.control.sessions.results import find_session, result_for
 from tackroom.control.sessions.statuses import record_outside_merge, with_statuses
 from tackroom.control.sessions.updating import incoming, refreshed_clone
 from tackroom.core.change_state import ChangeStatus, ReviewAction
+from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import ChangeMoved, SessionBusy, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FileChange
@@ -158,6 +160,7 @@ async def update(plane: ControlPlane, caller: Caller, name: str, commit: str | N
         async with changes.reviewing(plane.store, row.id) as journal:
             await clone.fresh()
             await _require_allowed(journal, clone, "update", commit)
+            await _require_budget(plane, row, journal.state.config)
             events = await incoming(journal, clone, "update", caller.id)
             if events:
                 await plane.db.jobs.release(row.id)
@@ -209,6 +212,17 @@ async def _steered(plane: ControlPlane, caller: Caller, name: str) -> SessionRow
     journal = await journal_with_a_change(plane, row)
     await require_may_steer(plane, caller, row, journal.state.config, "operator", "merger")
     return row
+
+
+async def _require_budget(plane: ControlPlane, row: SessionRow, config: AgentConfig) -> None:
+    """Refuse an update whose session would pause at once, which leaves a change that nobody can merge."""
+    if await plane.store.ledger.left_in(await open_budget_accounts(plane, served_of(config))) <= 0:
+        raise Blocked(
+            f"The budget of {row.starter} or of {row.project} is used up, so nothing was updated. Checking and merging "
+            "need no budget.",
+            row.project,
+            row.id,
+        )
 
 
 async def _require_allowed(
