@@ -51,6 +51,7 @@ def test_ten_sessions_from_one_commit_all_reach_main_and_no_task_is_done_twice(s
             assert buttons(page) == ["Merge", "Update", "Check", "Reject…", "Send"]
             press(page, "Merge")
             expect(page.locator("#obstacle")).to_contain_text("greet is not defined")
+            expect(page.locator("#obstacle a")).to_have_attribute("href", f"/v1/changes/{session}")
             assert buttons(page) == ["Update", "Check", "Reject…", "Send"]
         elif conflicts:
             expect(page.locator("#obstacle li")).to_have_text(["list.txt"])
