@@ -33,8 +33,8 @@ async def when_free(plane: ControlPlane, session: str, work: Callable[[], Awaita
             raise SessionBusy(f"Session {session} is running. Wait until it stops, or cancel it. Nothing was done.")
         if time.monotonic() > deadline:
             raise SessionBusy(
-                f"The change of session {session} is being merged or checked. Nothing was done. Look at it again once "
-                "that has ended."
+                f"The change of session {session} is being merged, checked or updated. Nothing was done. Look at it "
+                "again once that has ended."
             )
 
 
