@@ -109,6 +109,19 @@ def test_a_merge_is_checked_again_if_the_branch_moves_under_its_checks(server):
     assert git(project.source, "rev-parse", "main") == tip
 
 
+def test_a_merge_does_not_bring_back_a_commit_that_was_taken_off_the_branch_under_its_checks(server):
+    project = project_with(server, check="test ! -e slow || sleep 1", add=["echo a > a.txt"])
+    (session,) = finished(server.admin, project, "add")
+    start = git(project.source, "rev-parse", "main")
+    project.push({"slow": ""})
+    with ThreadPoolExecutor(1) as pool:
+        merge = pool.submit(server.admin.merge, session)
+        until_checking(server, "slow")
+        git(project.source, "update-ref", "refs/heads/main", start)
+    assert merge.result()["review"] == "merged"
+    assert git(project.source, "diff", "--name-only", start, "main") == "a.txt"
+
+
 def test_a_change_that_is_being_revised_takes_more_comments_and_no_decision(server):
     admin = server.admin
     project = project_with(server, add=["echo a > a.txt", "sleep 100"])
@@ -242,6 +255,19 @@ def test_lists_see_a_push_by_themselves_and_ask_git_about_no_change_while_nothin
         assert (change["is_stale"], change["status"]["state"]) == (True, "conflicting")
         assert "`git fetch` failed" in refusal(admin, session, "update")[1]
         assert admin.post(f"/changes/{session}/reject", commit=change["commit"])["review"] == "rejected"
+
+
+def test_a_merge_whose_answer_was_lost_still_names_who_merged(server):
+    project = project_with(server, add=["echo a > a.txt"])
+    (session,) = finished(server.admin, project, "add")
+    hook = project.source / "hooks/reference-transaction"
+    hook.parent.mkdir(exist_ok=True)
+    # The hook's parent is the git that receives this push. It ends after the branch has moved, and before it says so.
+    hook.write_text('#!/bin/sh\ntest "$1" != committed || kill -9 $PPID\n')
+    hook.chmod(0o755)
+    assert server.admin.merge(session)["change"]["by"] == "person:admin"
+    (entry,) = server.admin.audit(session=session, action="change.merged")
+    assert entry["actor"] == "person:admin" and git(project.source, "rev-parse", "main") in str(entry)
 
 
 def test_a_change_follows_its_project_to_another_branch(server):
