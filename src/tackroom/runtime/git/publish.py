@@ -83,7 +83,7 @@ class Publisher:
         if tip and is_new and (head is None or self.store.git.is_ancestor(head, tip)):
             head = tip
         writer = replace(self.writer, branch=name)
-        parents = writer.parents_of(tree, head, start, snapshot, text.author)
+        parents = writer.parents_of(tree, head, start, snapshot, text)
         if head and writer.is_needless(tree, parents):
             commit = parents[0]
         else:
@@ -129,7 +129,7 @@ class Publisher:
 
         `start` and `tree` are what `normalised` gave.
         """
-        parents = self.writer.parents_of(tree, previous.commit if previous else None, start, snapshot, "")
+        parents = self.writer.parents_of(tree, previous.commit if previous else None, start, snapshot, CommitText())
         starts = dict.fromkeys((*parents[:1], start, self.base.commit))
         digests = tuple(change_digest(changes_by_file(self.store.git, each, tree) or {}) for each in starts)
         return Delivery(

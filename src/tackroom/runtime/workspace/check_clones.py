@@ -252,7 +252,7 @@ class GitClones:
             if not writer.is_needless(earlier, below):
                 base_commit = writer.commit(earlier, below, "Earlier work", plan.origin)
         head = plan.previous.commit if plan.previous else None
-        parents = writer.parents_of(delivered, head, base_commit, snapshot, plan.text.author)
+        parents = writer.parents_of(delivered, head, base_commit, snapshot, plan.text)
         if writer.is_needless(delivered, parents):
             commit = parents[0]
         else:

@@ -5,7 +5,7 @@ No hook runs, and nothing is signed. A commit is dated by its snapshot, so makin
 
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, CommitText, Snapshot
-from tackroom.runtime.git.command import display_text
+from tackroom.runtime.git.command import display_text, split
 from tackroom.runtime.git.commits.messages import change_message, update_message
 from tackroom.runtime.git.diffs import file_changes
 from tackroom.runtime.git.snapshot_store import SnapshotStore
@@ -32,11 +32,14 @@ class CommitWriter:
             message = change_message(text, files, self._recent_subjects())
         return self.commit(tree, parents, message, snapshot, text.author)
 
-    def parents_of(self, tree: str, head: str | None, start: str | None, snapshot: Snapshot, author: str) -> list[str]:
+    def parents_of(
+        self, tree: str, head: str | None, start: str | None, snapshot: Snapshot, text: CommitText
+    ) -> list[str]:
         """The parents of the branch's next commit. `head` is its last one, and `start` is the base's.
 
-        Where an update has moved the base, the branch gains it by a merge, and is never rebased. If git can make that
-        merge by itself and the agent has done more, the merge is a commit of its own.
+        Where an update has moved the base, the branch gains it by a merge, and is never rebased. If the agent has done
+        more than resolve conflicts, the merge is a commit of its own, since `git pull --rebase` drops every merge
+        together with whatever only that holds.
         """
         if head is None:
             return [start] if start else []
@@ -45,11 +48,28 @@ class CommitWriter:
             return [head]
         if git.is_ancestor(head, start):
             return [start]
-        merged = git.maybe("merge-tree", "--write-tree", "--no-messages", head, start)
-        if merged in (None, tree):
+        merged = self._merge_alone(tree, head, start, is_update=text.is_update)
+        if merged == tree:
             return [head, start]
         message = update_message(CommitText(), self.base.target_name, self.branch)
-        return [self.commit(str(merged), [head, start], message, snapshot, author)]
+        return [self.commit(merged, [head, start], message, snapshot, text.author)]
+
+    def _merge_alone(self, tree: str, head: str, start: str, *, is_update: bool) -> str:
+        """The tree of the merge without the agent's further work, which is `tree` if there is none.
+
+        A file that conflicts is then the target's, so that its resolution is in the commit that has the trailers.
+        """
+        store = self.store
+        done = store.git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", head, start)
+        if done.returncode not in (0, 1) or not done.stdout:
+            return tree
+        first, *conflicts = split(done.stdout)
+        merged = first.decode()
+        if not conflicts:
+            return merged
+        if is_update and set(store.differing(merged, tree)) <= set(conflicts):
+            return tree
+        return store.with_blobs(merged, {**dict.fromkeys(conflicts), **store.blobs(start, conflicts)})
 
     def is_needless(self, tree: str, parents: list[str]) -> bool:
         """Whether a commit would only repeat its parent."""

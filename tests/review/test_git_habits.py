@@ -1,0 +1,20 @@
+"""What teams do with git around a change: rebasing, picking, resetting, and working in several places."""
+
+from tackroom.sessions.records.lookup import verify_named
+from tests.review.team import FILES
+
+EDIT_TWO = "sed -i 's/^two$/two, by the agent/' notes.txt"
+MAINS_TWO = {"notes.txt": FILES["notes.txt"].replace("two", "two, on main")}
+
+
+async def test_a_revision_that_resolves_a_conflict_survives_a_rebase_of_main(team):
+    work = await team.start(EDIT_TWO)
+    pushed = team.commit(MAINS_TWO)
+    await work.revise("sed -i '/^<<<<<<</,/^>>>>>>>/c two, by both' notes.txt; echo new > new.txt")
+    await work.merge()
+    assert (await verify_named(team.store, work.id, team.project)).commits
+    assert (await team.why("notes.txt", "two, by both")).session == work.id
+
+    team.git("rebase", "-q", "--force-rebase", "-X", "theirs", pushed)
+    assert team.read("new.txt") == "new\n" and "two, by both" in team.read("notes.txt")
+    assert await work.state() == "merged"
