@@ -18,3 +18,12 @@ async def test_a_revision_that_resolves_a_conflict_survives_a_rebase_of_main(tea
     team.git("rebase", "-q", "--force-rebase", "-X", "theirs", pushed)
     assert team.read("new.txt") == "new\n" and "two, by both" in team.read("notes.txt")
     assert await work.state() == "merged"
+
+
+async def test_a_change_is_not_merged_by_a_cherry_pick_of_its_last_round_alone(team):
+    work = await team.start(EDIT_TWO)
+    await work.revise("echo new > new.txt")
+    team.git("cherry-pick", work.branch)
+    assert await work.state() == "ready"
+    await work.merge()
+    assert "by the agent" in team.read("notes.txt")
