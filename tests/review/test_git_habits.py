@@ -27,3 +27,18 @@ async def test_a_change_is_not_merged_by_a_cherry_pick_of_its_last_round_alone(t
     assert await work.state() == "ready"
     await work.merge()
     assert "by the agent" in team.read("notes.txt")
+
+
+async def test_a_merge_that_was_reset_away_can_conflict_and_one_that_was_reworded_stays_merged(team):
+    work = await team.start(EDIT_TWO)
+    start = team.git("rev-parse", "HEAD")
+    await work.merge()
+    team.commit({"mine.txt": "x\n"})
+    team.git("reset", "-q", "--soft", start)
+    team.git("commit", "-q", "--amend", "-m", "All in one")
+    team.commit(MAINS_TWO)
+    assert await work.state() == "merged"
+
+    team.git("reset", "-q", "--hard", start)
+    team.commit(MAINS_TWO)
+    assert await work.state() == "conflicting"

@@ -13,6 +13,7 @@ from tackroom.runtime.git.trial_merge import MergeSpace, TrialMerge, merge_space
 # The bounds of the search for a squash that has lost its trailers.
 _COMMITS_SEARCHED = 200
 _PATHS_SEARCHED = 200
+_MERGES_TRIED = 20
 
 
 class ProjectView(ExitStack):
@@ -99,6 +100,16 @@ class ProjectView(ExitStack):
         patches = git.run("diff-tree", "--stdin", *options, "--", *paths, data=f"{commit} {start}\n".encode() + later)
         own, *others = git.text("patch-id", "--stable", data=patches).split()[::2] or [""]
         return own in others
+
+    def once_had(self, start: str, commit: str, target: str) -> bool:
+        """Whether the target, or one of its first commits to touch the same files, has all that `commit` changes."""
+        git = self.space.user.using(GIT_LITERAL_PATHSPECS="1")
+        paths = map(os.fsdecode, diffs.differing(git, start, commit)[:_PATHS_SEARCHED])
+        later = git.text("rev-list", "--reverse", target, f"^{start}", "--", *paths).split()
+        return any(
+            self.space.merge_trees(origin=start, ours=each, theirs=commit).tree == self.tree_of(each)
+            for each in dict.fromkeys((target, *later[:_MERGES_TRIED]))
+        )
 
     def _branch(self, ref: str) -> Branch | None:
         name = ref.removeprefix("refs/heads/").removeprefix("refs/remotes/")

@@ -154,7 +154,7 @@ def _against(state: State, view: ProjectView, branch: Branch, target: Branch, mo
     elif start and view.holds(target.commit, start):
         trial = view.trial(target.commit, branch.commit)
     if decision == "merged" and not moved_to:
-        if not _merge_was_undone(state, view, trial):
+        if not _merge_was_undone(state, view, branch, target, trial):
             return found("merged")
     elif decision == "rejected":
         return found("rejected", trial)
@@ -182,11 +182,18 @@ def _failing_on(state: State, target: Branch, trial: TrialMerge) -> tuple[str, .
     return tuple(each.name for each in failed if (each.kind, each.outcome) != ("original_tests", "failed"))
 
 
-def _merge_was_undone(state: State, view: ProjectView, trial: TrialMerge | None) -> bool:
+def _merge_was_undone(
+    state: State, view: ProjectView, branch: Branch, target: Branch, trial: TrialMerge | None
+) -> bool:
     """Whether the user has reset a merge away. A server's clone may only be late, so there the journal stands."""
-    if state.config.served or not has_change(state) or trial is None or trial.conflicts:
+    assert state.base
+    start = state.base.commit
+    if state.config.served or not has_change(state) or start is None or is_in_any_branch(state, view.user):
         return False
-    return not is_in_any_branch(state, view.user)
+    if trial and not trial.conflicts:
+        return True
+    # They may only have rewritten the history, which lost the trailers, and edited the same lines since.
+    return not view.once_had(start, branch.commit, target.commit)
 
 
 def _misses_a_squash(state: State, view: ProjectView, branch: Branch, target: Branch, trial: TrialMerge) -> bool:
