@@ -42,3 +42,11 @@ async def test_a_merge_that_was_reset_away_can_conflict_and_one_that_was_reworde
     team.git("reset", "-q", "--hard", start)
     team.commit(MAINS_TWO)
     assert await work.state() == "conflicting"
+
+
+async def test_a_file_that_git_moved_aside_is_an_unresolved_conflict(team):
+    work = await team.start("echo file > docs")
+    team.commit({"docs/index.md": "x\n"})
+    work.model.will(answer="Resolved.")
+    result = await work.update("mv docs~* docs.md")
+    assert "git moved it aside" in work.told and result.changed_files == ["docs.md"]

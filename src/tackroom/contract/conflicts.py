@@ -1,5 +1,6 @@
 """The check that every contract has after an update's conflicts: no conflict marker is left."""
 
+import re
 from collections.abc import Sequence
 
 from tackroom.core.checks import CheckResult
@@ -8,6 +9,8 @@ from tackroom.core.util.text import storable
 from tackroom.core.workspace import Clones, Snapshot
 
 NAME = "conflicts are resolved"
+# git's name for a file that had to make way for a directory or a link.
+_MOVED_ASIDE = re.compile(r"~[0-9a-f]{40,64}$")
 
 
 async def check_resolved(
@@ -28,6 +31,9 @@ async def check_resolved(
         has_own_markers = count_labelled_markers(content) > count_labelled_markers(old.get(path, b""))
         if has_own_markers or (name in lookalikes and count_markers(content) > lookalikes[name]):
             unresolved.append(name)
+    for name in map(storable, changed):
+        if name in lookalikes and _MOVED_ASIDE.search(name):
+            unresolved.append(f"{name} (git moved it aside: rename or delete it)")
     if not unresolved:
         return []
     return [CheckResult(NAME, "conflict", "failed", "\n".join(sorted(unresolved)))]

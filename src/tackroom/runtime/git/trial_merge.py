@@ -5,6 +5,7 @@ New objects go into a scratch directory, which also sees the repository's object
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -49,7 +50,10 @@ class MergeSpace:
         for count in records:
             paths = [next(records) for _ in range(int(count))]
             kind = next(records)
-            message = display_text(next(records)).strip().replace(ours, "your change").replace(theirs, "the incoming")
+            message = display_text(next(records)).strip()
+            for commit, side in ((ours, "your change"), (theirs, "the incoming")):
+                # After a tilde, the id is part of the name of a file that git has moved aside.
+                message = re.sub(f"(?<!~){commit}", side, message)
             if kind.startswith(b"CONFLICT"):
                 for path in [path for path in paths if path in conflicts] or paths[:1]:
                     conflicts[path] = f"{conflicts.get(path, '')} {message}".strip()
