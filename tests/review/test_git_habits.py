@@ -1,5 +1,8 @@
 """What teams do with git around a change: rebasing, picking, resetting, and working in several places."""
 
+import pytest
+
+from tackroom.core.errors import GitError
 from tackroom.sessions.records.lookup import verify_named
 from tests.review.team import FILES
 
@@ -50,3 +53,12 @@ async def test_a_file_that_git_moved_aside_is_an_unresolved_conflict(team):
     work.model.will(answer="Resolved.")
     result = await work.update("mv docs~* docs.md")
     assert "git moved it aside" in work.told and result.changed_files == ["docs.md"]
+
+
+async def test_where_only_a_fast_forward_is_allowed_a_refusal_names_the_ways_on(team):
+    work = await team.start(EDIT_TWO, checks=())
+    team.git("config", "merge.ff", "only")
+    team.commit({"other.txt": "x\n"})
+    with pytest.raises(GitError, match=f"only a fast-forward.*changes merge {work.id} --squash"):
+        await work.merge()
+    assert (await work.merge(squash=True)).startswith("Squashed")

@@ -3,6 +3,7 @@
 import subprocess
 import threading
 from dataclasses import KW_ONLY
+from typing import Literal
 
 from tackroom.core.errors import GitError, Hint, UsageError
 from tackroom.core.frozen import frozen
@@ -65,6 +66,12 @@ def merge(log: UndoLog, user: Git, branch: Branch, plan: MergePlan, stop: thread
         if head is None and plan.message:
             raise UsageError("Your branch has no commit to merge onto yet. Merge without --squash and --message.")
         is_ahead = head is None or user.is_ancestor(head, branch.commit)
+        if not is_ahead and not plan.squash_mark and _fast_forward_setting(user) == "only":
+            raise GitError(
+                "Your git settings allow only a fast-forward, and your branch has moved. Nothing was changed.",
+                Hint("To make one commit of it", f"changes merge {log.session} --squash"),
+                Hint("Or merge it again after", f"changes update {log.session}"),
+            )
         change = change_from_head(user, branch.commit if is_ahead else _merged_tree(user, branch))
         require_nothing_lost(user, change)
         makes_commit = not is_ahead or plan.message is not None or _avoids_fast_forward(user, head, branch)
@@ -86,7 +93,6 @@ def merge(log: UndoLog, user: Git, branch: Branch, plan: MergePlan, stop: thread
                 _run(git, stop, "merge", *options, "--squash", "--ff", "--no-commit", branch.commit)
                 _run(git, stop, "commit", "--allow-empty", *text)
             else:
-                # Where git has no choice, the user's `merge.ff` stands, and may refuse.
                 no_fast_forward = ("--no-ff",) if is_ahead and makes_commit else ()
                 _run(git, stop, "merge", *options, "--no-squash", "--commit", *no_fast_forward, *text, branch.commit)
         return Merged(user.text("rev-parse", "HEAD"), tuple(skipped))
@@ -113,14 +119,23 @@ def _avoids_fast_forward(user: Git, head: str | None, branch: Branch) -> bool:
     """
     if head is None:
         return False
-    name = user.maybe("symbolic-ref", "--quiet", "--short", "HEAD")
-    options = user.maybe("config", f"branch.{name}.mergeOptions") or ""
-    if "--no-ff" in options or user.maybe("config", "--type=bool", "merge.ff") == "false":
-        return True
-    if "--ff-only" in options or user.maybe("config", "merge.ff") == "only":
-        return False
+    if (setting := _fast_forward_setting(user)) != "allowed":
+        return setting == "never"
     oldest = user.text("rev-list", "--first-parent", "--parents", branch.commit, f"^{head}").rpartition("\n")[2]
     return oldest.split()[1:2] != [head]
+
+
+def _fast_forward_setting(user: Git) -> Literal["allowed", "never", "only"]:
+    """What the user's settings say. The branch's own options come before `merge.ff`."""
+    name = user.maybe("symbolic-ref", "--quiet", "--short", "HEAD")
+    options = (user.maybe("config", f"branch.{name}.mergeOptions") or "").split()
+    if "--no-ff" in options:
+        return "never"
+    if "--ff-only" in options:
+        return "only"
+    if "--ff" not in options and user.maybe("config", "merge.ff") == "only":
+        return "only"
+    return "never" if user.maybe("config", "--type=bool", "merge.ff") == "false" else "allowed"
 
 
 def _hooks_of(plan: MergePlan) -> list[str]:
