@@ -62,3 +62,9 @@ async def test_where_only_a_fast_forward_is_allowed_a_refusal_names_the_ways_on(
     with pytest.raises(GitError, match=f"only a fast-forward.*changes merge {work.id} --squash"):
         await work.merge()
     assert (await work.merge(squash=True)).startswith("Squashed")
+
+
+async def test_a_merge_says_where_it_happened_if_there_are_several_worktrees(team, tmp_path):
+    work = await team.start(EDIT_TWO, checks=())
+    team.git("worktree", "add", "-q", "-b", "other", tmp_path / "other")
+    assert (await work.merge()).endswith(f"That is main, in {team.project}.")

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import KW_ONLY, replace
+from pathlib import Path
 
 from tackroom.core.change_state import ChangeState, ChangeStatus
 from tackroom.core.errors import ChangeMoved, GitError, Hint, UsageError
@@ -12,6 +13,8 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git.branches import worktrees_by_branch
+from tackroom.runtime.git.command import Git
 from tackroom.runtime.review.change_request import ChangeRequest
 from tackroom.runtime.review.merge import MergePlan, TargetMoved
 from tackroom.sessions.review import changes
@@ -104,11 +107,13 @@ class _Merge:
         if self._needs_checking(inspection):
             await self._check(inspection.status)
         plan = await off_loop(lambda: self._plan(inspection.status))
+        where = await off_loop(lambda: _where(state, inspection.status))
         review = changes.review_of(state, "merged", current_user(), ACCEPTED_EDITS if needs_review(state) else "")
         merged = await self.request.merge(review, plan)
         branch = branch_of(state)
         assert branch
         confirmation = f"{'Squashed' if options.squash else 'Merged'} {branch.name}. HEAD is now {merged.head[:8]}."
+        confirmation += where
         if merged.skipped_hooks:
             confirmation += f" The change touches these hooks, so they did not run: {', '.join(merged.skipped_hooks)}."
         confirmation = await changes.record_and_confirm(self.journal, review, confirmation)
@@ -178,6 +183,14 @@ class _Merge:
             return plan
         squash = squash_of(self.journal.store.home, self.journal.state, status.target_commit, options.message)
         return replace(plan, message=squash.message, squash_mark=squash.mark)
+
+
+def _where(state: State, status: ChangeStatus) -> str:
+    """A merge happens in the worktree that the session began in, and the user may be in another."""
+    assert state.base
+    if status.target is None or len(worktrees_by_branch(Git.users(Path(state.base.root)))) < 2:
+        return ""
+    return f" That is {status.target}, in {state.base.root}."
 
 
 def _has_checks(state: State) -> bool:
