@@ -68,3 +68,11 @@ async def test_a_merge_says_where_it_happened_if_there_are_several_worktrees(tea
     work = await team.start(EDIT_TWO, checks=())
     team.git("worktree", "add", "-q", "-b", "other", tmp_path / "other")
     assert (await work.merge()).endswith(f"That is main, in {team.project}.")
+
+
+async def test_an_update_tells_of_commits_that_only_the_remotes_branch_has(team):
+    work = await team.start(EDIT_TWO, checks=())
+    team.git("branch", "theirs", work.branch)
+    team.git("update-ref", f"refs/remotes/origin/{work.branch}", team.commit_on("theirs", {"mine.txt": "x\n"}))
+    await work.update()
+    assert any(f"`git merge origin/{work.branch}`" in note for note in work.said)

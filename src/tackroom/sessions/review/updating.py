@@ -227,7 +227,7 @@ class _Planner:
             why = "has a person's commits"
         elif branch.name in worktrees_by_branch(view.user):
             why = "is checked out"
-        elif any(ref.startswith("refs/remotes/") and ref.endswith(f"/{branch.name}") for ref in view.refs):
+        elif _remote_copies(view, branch):
             why = "was pushed"
         else:
             return True
@@ -247,11 +247,25 @@ class _Planner:
         if paths := uncommitted(view.user, untracked="no"):
             self.notes.append(f"Uncommitted work is left out: {format_paths(paths)}. --dirty takes it in.")
         branch = branch_of(self.state)
-        worktree = worktrees_by_branch(view.user).get(branch.name) if branch else None
+        if branch is None:
+            return
+        self._note_pushed_commits(view, branch)
+        worktree = worktrees_by_branch(view.user).get(branch.name)
         if worktree is None or worktree == view.user.directory:
             return
         if paths := uncommitted(without_filters(Git.users(worktree)), untracked="no"):
             self.notes.append(f"Edits in {worktree} are left out until you commit them: {format_paths(paths)}.")
+
+    def _note_pushed_commits(self, view: ProjectView, branch: Branch) -> None:
+        """Others add to a pull request on the remote, and only the local branch is taken in."""
+        own = change_branch(self.state, view)
+        local = view.refs.get(f"refs/heads/{branch.name}", branch.commit)
+        for name, tip in _remote_copies(view, branch).items():
+            if not view.holds(local, tip) and not own.is_ours(tip):
+                self.notes.append(
+                    f"{name} has commits that {branch.name} lacks, which are left out. To take them in, run "
+                    f"`git merge {name}` in the worktree of `tackroom changes checkout {self.state.id}`, then update."
+                )
 
     def _commits(self) -> list[str]:
         """The commits of the session's rounds that its branch is meant to hold."""
@@ -280,3 +294,12 @@ class _Planner:
         held = held_by_update(event)
         packs.update_refs(store.git, {store.ref(self.state.id, name): commit for name, commit in held.items()})
         return event
+
+
+def _remote_copies(view: ProjectView, branch: Branch) -> dict[str, str]:
+    """The tip of the branch on each remote, by its short name, as it was last fetched or pushed."""
+    return {
+        ref.removeprefix("refs/remotes/"): tip
+        for ref, tip in view.refs.items()
+        if ref.startswith("refs/remotes/") and ref.endswith(f"/{branch.name}")
+    }
