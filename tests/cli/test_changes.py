@@ -94,7 +94,7 @@ def test_a_change_is_checked_taken_over_updated_rejected_reopened_and_squashed(p
     checkout = changes(project, "checkout", session)
     assert f"changes update {session}" in checkout.err
     commit(Path(checkout.out.strip()), {"mine.txt": "by hand\n"}, "Add mine")
-    assert "take in the commits on its branch" in changes(project, "show", session).out
+    assert "take in the commits on its branch" in changes(Path(checkout.out.strip()), "show", "last").out
     updated = changes(project, "update", session).out
     assert updated.count(f"session {session}") == 1 and "Moved the notes." not in updated
     assert "1 commit made by hand on notes" in updated and "Use the greeting" in updated and "(2 steps" in updated

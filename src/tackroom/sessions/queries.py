@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from tackroom.core.errors import Hint, SessionQueued, UsageError
@@ -23,6 +24,9 @@ async def find_session(store: Store, name: str, project: str = "") -> str:
         for owner in (project,) if os.path.exists(f"{project}/.git") else (project, ""):
             if newest := await store.index.newest(project=owner, before=None, limit=1):
                 return newest[0]
+        # The worktree that `changes checkout` makes is named after its session.
+        if Path(project).parent == (store.home / "checkouts").resolve():
+            return await find_session(store, Path(project).name.partition("-")[0])
         raise UsageError(f"There is no session of {project or 'this program'} yet.", Hint("List all with", "sessions"))
     prefix = name.strip().lower().removeprefix("tackroom/")
     found = await store.index.sessions_named(prefix) if prefix else []
