@@ -49,6 +49,11 @@ def test_a_chatty_answer_becomes_a_subject_and_a_wrapped_body():
     [
         ("I fixed the loop and added a test.", "Fix the loop and add a test"),
         ("Added retries to the client.", "Add retries to the client"),
+        ("No tests were added. The parser now accepts tabs.", "Make the parser accept tabs"),
+        ("It crashed because the guard was removed in May. I restored the guard.", "Restore the guard"),
+        ("I read the code. Then I fixed the last page.", "Fix the last page"),
+        ("1. **`calc.py`**: Added a `mode` function\n2. **`test_calc.py`**: Added tests", "Add a mode function"),
+        ("**Root cause:** it rounded.\n\n**Fix:** use true division.", "Use true division"),
         ("Done — I have rewritten the parser, as requested.", "Rewrite the parser"),
         ("Removed unused and deprecated functions.", "Remove unused and deprecated functions"),
         ("This change adds headers and filters to the table.", "Add headers and filters to the table"),

@@ -9,7 +9,7 @@ from tackroom.core.workspace import FileChange
 from tackroom.runtime.git.commits.verbs import in_form, parse_verb
 
 _SPEAKER = re.compile(
-    r"(?:(?:i|we)(?:'ve| have)?|this (?:change|commit|patch|pr)|the (?:change|patch))"
+    r"(?:(?:then |finally,? )?(?:i|we)(?:'ve| have)?|this (?:change|commit|patch|pr)|the (?:change|patch))"
     r"(?: (?:also|now|just|successfully|simply|therefore|then|gone ahead and|went ahead and))* |successfully ",
     re.IGNORECASE,
 )
@@ -18,6 +18,13 @@ _PASSIVE = re.compile(
     r"(?P<verb>fixed|resolved|added|removed|deleted|renamed|updated|implemented|created|replaced|moved|corrected)\b"
     r"(?: successfully)?(?P<rest>.*)"
 )
+# A passive with one of these before its verb denies the action, or tells of something that happened earlier.
+_NOT_THE_CHANGE = re.compile(
+    r"\b(?:no|not|none|nothing|neither|because|since|when|after|before|until|if|that|which|but|was|were)\b",
+    re.IGNORECASE,
+)
+# What introduces the action in a summary's list, as in "`calc.py`: Added a mode" or "Fix: sort first".
+_LEAD = re.compile(r"(?:`[^`]+`|(?:the )?(?:fix|solution))(?::| [-\u2013\u2014]) ", re.IGNORECASE)
 _NOW = re.compile(r"(?P<what>[^,;:]+?) now (?:correctly |properly )?(?P<verb>[a-z]+s) (?P<rest>.*)")
 _NEW_STATE = re.compile(r"\b(?:now|no longer)\b")
 # After one of these, the word that looked like a verb was a noun, as in "Support for X is missing".
@@ -45,10 +52,14 @@ _FILES_NAMED = 3
 def as_action(sentence: str) -> str | None:
     """The sentence in the imperative, if it tells of a change: "I've added a test." gives "add a test"."""
     text = _bare(sentence)
+    if lead := _LEAD.match(text):
+        text = text[lead.end() :]
     speaker = _SPEAKER.match(text)
     if speaker:
         text = text[speaker.end() :]
     elif passive := _PASSIVE.fullmatch(text):
+        if _NOT_THE_CHANGE.search(passive["what"]):
+            return None
         text = f"{passive['verb']} {_uncapitalised(passive['what'])}{passive['rest']}"
     first, _, rest = text.partition(" ")
     if parse_verb(first) is None or rest.partition(" ")[0] in _AFTER_A_NOUN:
