@@ -3,6 +3,8 @@
 import pytest
 
 from tackroom.core.errors import GitError
+from tackroom.core.updates import Incoming
+from tackroom.sessions.phrases import incoming_text
 from tackroom.sessions.records.lookup import verify_named
 from tests.review.team import FILES
 
@@ -76,3 +78,7 @@ async def test_an_update_tells_of_commits_that_only_the_remotes_branch_has(team)
     team.git("update-ref", f"refs/remotes/origin/{work.branch}", team.commit_on("theirs", {"mine.txt": "x\n"}))
     await work.update()
     assert any(f"`git merge origin/{work.branch}`" in note for note in work.said)
+
+
+def test_a_merge_or_a_reset_by_hand_is_not_told_as_no_commits():
+    assert incoming_text(Incoming("branch", "fix")) == "what was done by hand on fix"

@@ -29,7 +29,9 @@ def incoming_text(incoming: Incoming) -> str:
     if incoming.source == "working_tree":
         return "the edits in your files"
     if incoming.source == "branch":
-        return f"{plural(incoming.count, 'commit')} made by hand on {incoming.name}"
+        # A merge or a reset adds no commit that is counted.
+        what = f"{plural(incoming.count, 'commit')} made" if incoming.count else "what was done"
+        return f"{what} by hand on {incoming.name}"
     return f"{plural(incoming.count, 'commit')} from {incoming.name}" if incoming.count else f"onto {incoming.name}"
 
 
