@@ -2,7 +2,7 @@
 
 import pytest
 
-from tackroom.core.errors import GitError
+from tackroom.core.errors import GitError, UsageError
 from tackroom.core.updates import Incoming
 from tackroom.sessions.phrases import incoming_text
 from tackroom.sessions.records.lookup import verify_named
@@ -82,3 +82,31 @@ async def test_an_update_tells_of_commits_that_only_the_remotes_branch_has(team)
 
 def test_a_merge_or_a_reset_by_hand_is_not_told_as_no_commits():
     assert incoming_text(Incoming("branch", "fix")) == "what was done by hand on fix"
+
+
+async def test_a_commit_that_was_merged_and_amended_away_does_not_come_back_with_a_follow_up(team):
+    work = await team.start("echo 'token = hunter2' > config.txt", answer="Add the settings")
+    await work.merge()
+    leaked = team.git("rev-parse", "main")
+    (team.project / "config.txt").write_text("token = from the environment\n")
+    team.git("commit", "-qa", "--amend", "-m", "Add the settings")
+    await work.follow_up("echo more > more.txt", answer="Add more")
+    await work.merge()
+    assert not team.holds("main", leaked) and team.read("config.txt") == "token = from the environment\n"
+    assert team.git("log", "--format=%s") == "Add more\nAdd the settings\nStart"
+
+
+@pytest.mark.parametrize("resolution", ["true", "git checkout HEAD -- logo.bin"])
+async def test_a_conflict_with_no_markers_that_the_agent_leaves_alone_is_pointed_out(team, resolution):
+    team.commit({"logo.bin": b"\0old"})
+    work = await team.start("printf '\\0agent' > logo.bin; touch more.txt")
+    team.commit({"logo.bin": b"\0main"})
+    warnings = (await work.update(resolution)).warnings
+    assert any("overrides what came in: logo.bin" in each for each in warnings) == (resolution == "true")
+
+
+async def test_a_broken_manifest_on_the_target_stops_an_update_and_says_why(team):
+    work = await team.start("touch more.txt")
+    team.commit({"tackroom.yaml": "{{{"})
+    with pytest.raises(UsageError, match="unknown which of the incoming files it hides"):
+        await work.update()

@@ -107,6 +107,8 @@ class Machine:
         # By session: the files that a person has committed on its branch, each with its commit.
         self.by_hand = {}
         self.tips = {}
+        # The tips that main has as a squash. Only from one of these may a branch begin again.
+        self.squashed = set()
         self.names = iter(range(10**6))
 
     def name(self, who):
@@ -192,6 +194,8 @@ class Machine:
             )
             assert effect.stdout == shown.diff, "the merge did not do what the diff showed"
             assert team.passes(), "main is broken"
+            if action == "squash":
+                self.squashed.add(shown.commit)
             assert all((team.project / name).exists() for name in self.by_hand[session]), "a person's work is lost"
         elif action in ("merge", "squash") and not is_killed:
             assert (state, now) not in (("ready", "ready"), ("behind", "behind"))
@@ -204,7 +208,8 @@ class Machine:
         tips = dict(line.split() for line in team.git("branch", "--format=%(refname:short) %(objectname)").split("\n"))
         assert set(tips) <= {"main", *(f"tackroom/{session}" for session in self.sessions)}
         for name, tip in tips.items():
-            assert team.holds(tip, self.tips.get(name, tip)), f"{name} was rewritten"
+            before = self.tips.get(name, tip)
+            assert team.holds(tip, before) or before in self.squashed, f"{name} was rewritten"
         self.tips |= tips
         for session, commits in self.by_hand.items():
             assert all(team.holds(f"tackroom/{session}", each) for each in commits.values()), (

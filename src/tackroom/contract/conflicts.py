@@ -37,3 +37,15 @@ async def check_resolved(
     if not unresolved:
         return []
     return [CheckResult(NAME, "conflict", "failed", "\n".join(sorted(unresolved)))]
+
+
+async def left_as_they_were(
+    clones: Clones, conflicts: Sequence[FileConflict], base: Snapshot, merged: Snapshot, change: Snapshot
+) -> list[str]:
+    """The conflicting files that the agent has not touched since the merge, and that override the base's.
+
+    A binary file, or one that the other side deleted, has no markers to show that it was overlooked.
+    """
+    theirs, before, now = [await clones.files(each) for each in (base, merged, change)]
+    untouched = {storable(path) for path in {*before, *theirs} if theirs.get(path) != now.get(path) == before.get(path)}
+    return sorted(untouched.intersection(conflict.path for conflict in conflicts))

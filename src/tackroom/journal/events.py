@@ -184,7 +184,7 @@ class Offered:
 class Warned:
     """A warning for the user. It replaces the last one on its topic, and with no `text` withdraws that."""
 
-    topic: Literal["truncation", "record", "guest", "ignored", "filtered", "size", "cache"]
+    topic: Literal["truncation", "record", "guest", "ignored", "filtered", "size", "cache", "conflicts"]
     text: str
     paths: tuple[str, ...] = ()
 

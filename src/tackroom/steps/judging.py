@@ -18,7 +18,7 @@ from tackroom.core.checks import CallRecord, CheckResult, Evidence, verdict_of
 from tackroom.core.model import head_of
 from tackroom.core.tool import Handoff, Intent, ToolSpec
 from tackroom.core.workspace import CommitPlan, InstallNeedsApproval, InstallRequest, Snapshot, Workspace
-from tackroom.journal.events import CallMade, Checked
+from tackroom.journal.events import CallMade, Checked, Warned
 from tackroom.journal.log import Journal
 from tackroom.journal.state.calls import PastCall
 from tackroom.journal.state.session import State
@@ -33,6 +33,7 @@ from tackroom.steps.saving import save_files
 if TYPE_CHECKING:
     from tackroom.contract.judging import Judgement
 
+_PATHS_NAMED = 10
 # The kinds of result that hold for as long as the files do.
 _FILE_CHECK_KINDS = ("command", "protect", "setup", "original_tests", "rubric", "conflict")
 
@@ -115,10 +116,7 @@ async def evaluate(run: Run) -> None:
     plan = CommitPlan(state.origin)
     proof = None
     if state.updates.conflicts:
-        from tackroom.contract.conflicts import check_resolved
-
-        snapshot = state.workspace.snapshot
-        results += await check_resolved(run.workspace.clones, state.updates.conflicts, state.origin, snapshot)
+        results += await _conflict_results(run, run.workspace)
     if state.updates.untold and state.verdict.last_checked:
         # A clean update leaves the agent's work as it was graded, and must cost no model request.
         results += (result for result in state.verdict.last_checked.results if result.kind == "rubric")
@@ -166,6 +164,25 @@ def _verdict_to_carry_over(state: State) -> Checked | None:
     # Where only its answer failed, the files never reached the rubric, and must not pass without it.
     about_files = [result for result in earlier.results if result.kind in _FILE_CHECK_KINDS]
     return None if earlier.verdict == "rejected" and verdict_of(about_files) != "rejected" else earlier
+
+
+async def _conflict_results(run: Run, workspace: Workspace) -> list[CheckResult]:
+    """Fail leftover markers. Where the agent only kept its own side, which may be right, tell the reviewer."""
+    from tackroom.contract.conflicts import check_resolved, left_as_they_were
+
+    state = run.state
+    conflicts = state.updates.conflicts
+    snapshot = state.workspace.snapshot
+    assert state.origin and snapshot
+    if unresolved := await check_resolved(workspace.clones, conflicts, state.origin, snapshot):
+        return unresolved
+    merged = state.updates.events[-1].snapshot
+    kept = await left_as_they_were(workspace.clones, conflicts, state.origin, merged, snapshot)
+    if kept or "conflicts" in state.warnings.texts:
+        named = ", ".join(kept[:_PATHS_NAMED]) + (" and more" if len(kept) > _PATHS_NAMED else "")
+        text = f"The agent kept its own side of a conflict, so merging overrides what came in: {named}." if kept else ""
+        await run.journal.append(Warned("conflicts", text, tuple(kept)))
+    return []
 
 
 async def protected_results(

@@ -153,7 +153,7 @@ class DeliveryState:
     def update(self, event: e.Updated, branch: str, *, was_merged: bool) -> None:
         self.seal = None
         self.head = Branch(branch, event.head) if event.head else None
-        dropped = (each for each in self.rounds if each.commit in event.dropped)
+        dropped = (each for each in self.rounds if each.commit in event.dropped and not was_merged)
         self.lacks_answers = (*(answer for each in dropped for answer in each.answers), *self.lacks_answers)
         self.dropped.update(event.dropped)
         if event.head and any(each.source == "branch" for each in event.incoming):

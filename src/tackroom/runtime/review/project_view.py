@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import pairwise
 
 from tackroom.core.workspace import Base, Branch
 from tackroom.runtime.git import diffs
@@ -100,6 +101,20 @@ class ProjectView(ExitStack):
         patches = git.run("diff-tree", "--stdin", *options, "--", *paths, data=f"{commit} {start}\n".encode() + later)
         own, *others = git.text("patch-id", "--stable", data=patches).split()[::2] or [""]
         return own in others
+
+    def as_amended(self, commit: str) -> str:
+        """What the user has made of a commit with `git commit --amend`, or else the commit itself."""
+        for old, new in self._amendments:
+            if old == commit:
+                commit = new
+        return commit
+
+    @cached_property
+    def _amendments(self) -> list[tuple[str, str]]:
+        """Each recent amendment's old and new commit, oldest first. Only the reflog knows of them."""
+        listing = self.user.maybe("log", "-g", f"-{_COMMITS_SEARCHED}", "--no-show-signature", "--format=%H %gs") or ""
+        entries = [line.partition(" ") for line in reversed(listing.split("\n"))]
+        return [(old, new) for (old, _, _), (new, _, why) in pairwise(entries) if why.startswith("commit (amend)")]
 
     def once_had(self, start: str, commit: str, target: str) -> bool:
         """Whether the target, or one of its first commits to touch the same files, has all that `commit` changes."""

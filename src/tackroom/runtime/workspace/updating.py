@@ -116,9 +116,13 @@ class Update:
         source: UpdateSource = "target" if base.kind == "commit" else "working_tree"
         self._merge(source, name, origin=origin, theirs=theirs, revisions=revisions)
         if self.must_restart_for(base.commit, dirty=base.kind == "dirty"):
-            self._head = None
+            self.begin_again()
         self._base = base
         self._start = theirs
+
+    def begin_again(self) -> None:
+        """Have the branch's next commit go straight on top of the base."""
+        self._head = None
 
     def result(self) -> UpdatedFiles | None:
         """The merged files, or None if nothing was taken in."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.config.rules import Rule
+from tackroom.core.errors import UsageError
 from tackroom.manifest import FILE_NAME
 from tackroom.runtime.git.command import Git
 
@@ -27,7 +28,13 @@ def new_denials(config: AgentConfig, root: Path, user: Git | None, commits: Iter
     known = {rule.text for rule in config.policy.all_rules if rule.decision == "deny"}
     found: dict[str, Rule] = {}
     for text in dict.fromkeys(texts):
-        manifest = parse_manifest(text, path, FILE_NAME)
+        try:
+            manifest = parse_manifest(text, path, FILE_NAME)
+        except UsageError as error:
+            raise UsageError(
+                f"The project's {FILE_NAME} is broken now, so it is unknown which of the incoming files it hides from "
+                f"the agent. Nothing was changed. Mend it on the target branch, then try again. {error.message}"
+            ) from None
         # A session that began with no manifest ran what is now the project's only agent, or its default one.
         names = [config.name] if config.name in manifest.agents else []
         if not names and config.name == "default":

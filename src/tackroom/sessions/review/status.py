@@ -118,7 +118,7 @@ def is_in(state: State, view: ProjectView, commit: str, target: str) -> bool:
     start = state.base.commit
     if target == start:
         return False
-    if view.holds(target, commit):
+    if view.holds(target, commit) or view.holds(target, view.as_amended(commit)):
         return True
     squashed = squashed_round(state, view, target)
     if squashed and squashed.commit == commit:

@@ -201,6 +201,27 @@ class _Planner:
             self._dropped += self._commits()
         merged = self._merged_commit(view, base.commit, inspection.moved_to) if view and base.commit else None
         update.take_base(base, name, merged=merged, taken=state.review.taken)
+        if view and base.commit and self._is_superseded(view, base.commit, inspection):
+            update.begin_again()
+            self._dropped += self._commits()
+
+    def _is_superseded(self, view: ProjectView, target: str, inspection: Inspection) -> bool:
+        """Whether the branch was merged as other commits, and nobody has it.
+
+        The user may have amended a secret out of them. Built on, the originals would reach the target after all.
+        """
+        branch = branch_of(self.state)
+        if branch is None or inspection.status.state != "merged" or self.state.config.served:
+            return False
+        return not view.holds(target, branch.commit) and self._in_whose_hands(view, branch, inspection) is None
+
+    def _in_whose_hands(self, view: ProjectView, branch: Branch, inspection: Inspection) -> str | None:
+        """Why somebody may have built on the branch, if so."""
+        if inspection.moved_to or self.state.delivery.since_taken_in:
+            return "has a person's commits"
+        if branch.name in worktrees_by_branch(view.user):
+            return "is checked out"
+        return "was pushed" if _remote_copies(view, branch) else None
 
     def _merged_commit(self, view: ProjectView, target: str, moved_to: str | None) -> str | None:
         """The latest of the branch's commits whose work the target has. A merge with git itself is journalled now."""
@@ -219,17 +240,9 @@ class _Planner:
 
     def _may_restart(self, update: Update, view: ProjectView, name: str, inspection: Inspection) -> bool:
         """Whether the branch may begin again from a new base. It may only if nobody else can have built on it."""
-        state = self.state
-        branch = branch_of(state)
-        if branch is None:
-            return True
-        if inspection.moved_to or state.delivery.since_taken_in:
-            why = "has a person's commits"
-        elif branch.name in worktrees_by_branch(view.user):
-            why = "is checked out"
-        elif _remote_copies(view, branch):
-            why = "was pushed"
-        else:
+        branch = branch_of(self.state)
+        why = self._in_whose_hands(view, branch, inspection) if branch else None
+        if branch is None or why is None:
             return True
         problem = f"{branch.name} would have to be rewritten to go on top of {name}, and it {why}."
         if name != "your files":
