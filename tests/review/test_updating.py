@@ -58,7 +58,8 @@ async def test_a_conflict_goes_to_the_agent_with_both_sides_and_its_cause_and_th
     await work.merge()
     assert team.read("notes.txt") == FILES["notes.txt"].replace("two", "two, by both")
     assert team.branches() == ["main", work.branch]
-    assert (await team.why("notes.txt", "two, by both")).calls[0].arguments.count("by both")
+    (writer,) = (await team.why("notes.txt", "two, by both")).calls
+    assert "by both" in writer.arguments and writer.words == ""
 
 
 async def test_a_squash_describes_a_revision_that_also_resolved_a_conflict(team):

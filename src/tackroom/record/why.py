@@ -153,6 +153,8 @@ def _writer(transcript: Transcript, call: TranscriptCall) -> WritingCall:
         if isinstance(item, e.Entry) and isinstance(item.event, e.UserSaid):
             request = item.event.text
             model_text = ""
+        elif isinstance(item, e.Entry) and isinstance(item.event, e.Updated):
+            model_text = ""
         elif not isinstance(item, e.Entry | TranscriptCall):
             model_text = item.text.strip() or model_text
         if item is step:
