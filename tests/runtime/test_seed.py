@@ -172,9 +172,9 @@ async def test_every_kind_of_checkout_gives_a_branch(workspaces, repository, tmp
     checkout = kind(repository, tmp_path / "checkout")
     workspace = await workspaces.create(checkout)
     snapshot = await step(workspace, "echo new > new.txt; git add -A; git commit -qm Inside; git log -p; git fsck")
-    branch = await workspace.publish(snapshot, CommitText(answers=("Add a file",)), None)
+    branch = await workspace.publish(snapshot, CommitText(answers=("Add new.txt",)), None)
     assert git(checkout, "show", "--format=%s|%P", "--name-status", branch.name).splitlines() == [
-        f"Add a file|{workspace.base.commit or ''}",
+        f"Add new.txt|{workspace.base.commit or ''}",
         "",
         "A\tnew.txt",
     ]

@@ -206,7 +206,7 @@ async def test_a_session_needs_only_the_journal_even_after_the_users_history_is_
     assert contents(workspaces.files()) == expected
     assert await sh(reopened, "git log --format=%s; git status --short") == "Doomed\nStart\n?? new.txt\n"
     branch = await reopened.publish(snapshot, CommitText(answers=("Add",)), None)
-    assert git(repository, "log", "--format=%s", branch.name) == "Add\nDoomed\nStart"
+    assert git(repository, "log", "--format=%s", branch.name) == "Add new.txt\nDoomed\nStart"
     git(repository, "fsck", "--strict")
 
 
