@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from urllib.parse import urlsplit
 
 import aiohttp
+from yarl import URL
 
 from tackroom.core.errors import UsageError
 from tackroom.core.util.network import CA_BUNDLE, proxy_for
@@ -35,7 +36,7 @@ class HttpConnection:
     async def request(
         self,
         method: str,
-        url: str,
+        url: str | URL,
         *,
         headers: Mapping[str, str],
         timeout: aiohttp.ClientTimeout,
