@@ -42,6 +42,7 @@ class HttpConnection:
         timeout: aiohttp.ClientTimeout,
         query: Mapping[str, str | int] | None = None,
         body: bytes | None = None,
+        middlewares: tuple[aiohttp.ClientMiddlewareType, ...] = (),
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self._trust), cookie_jar=aiohttp.DummyCookieJar()
@@ -59,6 +60,7 @@ class HttpConnection:
                 timeout=timeout,
                 proxy=self.proxy,
                 allow_redirects=False,
+                middlewares=middlewares,
             ) as response:
                 yield response
         finally:
