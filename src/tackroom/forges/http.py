@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import field
 from functools import cache
 from typing import Any, TypeVar
 from urllib.parse import urlencode, urljoin, urlsplit
@@ -35,8 +36,12 @@ RETRY_SECONDS = (0.5, 2.0)
 _TIMEOUT = aiohttp.ClientTimeout(total=120, sock_connect=15, sock_read=45)
 _MOST_REDIRECTS = 3
 _REDIRECTS = (301, 302, 303, 307, 308)
+# These may mean that the request was carried out, and that its result is elsewhere.
+_RESULT_REDIRECTS = (302, 303)
 # GitHub asks for this much where a secondary limit names no time.
 _DEFAULT_PAUSE = 60.0
+# No forge counts requests over a longer time. A wrong header must not stop a server for good.
+_LONGEST_PAUSE = 3600.0
 _REASON_CHARACTERS = 300
 
 
@@ -47,6 +52,8 @@ class Reply:
     body: bytes
     headers: dict[str, str]
     next_page: str | None
+    # The address that gave it, after any redirect. That of a download is a secret.
+    url: str = field(default="", repr=False)
 
 
 class ForgeHttp:
@@ -147,7 +154,7 @@ class ForgeHttp:
 
     def rate_limited(self, headers: Mapping[str, str], status: int | None = None) -> ForgeUnavailable:
         """Begin the pause that these headers ask for, and return the error to raise."""
-        self._paused_until = time.monotonic() + _pause_in(headers)
+        self._paused_until = time.monotonic() + min(_pause_in(headers), _LONGEST_PAUSE)
         return self._paused(status)
 
     def _paused(self, status: int | None = None) -> ForgeUnavailable:
@@ -158,22 +165,29 @@ class ForgeHttp:
     async def _follow(self, method: str, url: str, data: bytes | None, keep_last: int | None) -> Reply:
         if time.monotonic() < self._paused_until:
             raise self._paused()
+        is_signed = True
         for _ in range(_MOST_REDIRECTS + 1):
-            async with self._open(method, url, data) as response:
+            # Another host must not choose what is asked with the token, so a redirect back gets none either.
+            is_signed = is_signed and self._is_own(url)
+            async with self._open(method, url, data, is_signed=is_signed) as response:
                 headers = {name.lower(): value for name, value in response.headers.items()}
-                if response.status in _REDIRECTS and "location" in headers:
+                may_repeat = method == "GET" or response.status not in _RESULT_REDIRECTS
+                if response.status in _REDIRECTS and "location" in headers and may_repeat:
                     url = self._redirected(method, url, headers["location"], is_download=keep_last is not None)
                     continue
                 body = await self._read(response, keep_last)
                 if response.status >= 300:
                     raise self._error(method, url, response.status, headers, body)
                 following = response.links.get("next")
-                return Reply(body, headers, str(following["url"]) if following else None)
+                return Reply(body, headers, str(following["url"]) if following else None, url)
         raise ForgeError(f"{self._host} redirects more than {_MOST_REDIRECTS} times. Check the forge's `url`.")
 
     def _redirected(self, method: str, url: str, location: str, *, is_download: bool) -> str:
         """Where to go on. A renamed repository redirects within the API, and a log to a store of files."""
-        target = urljoin(url, location)
+        try:
+            target = str(URL(urljoin(url, location), encoded=True).with_user(None))
+        except ValueError:
+            raise ForgeError(f"{self._host} redirects to what is not an address. Check the forge's `url`.") from None
         is_downgrade = urlsplit(target).scheme not in ("https", urlsplit(self.api_url).scheme)
         if self._is_own(target) or (is_download and method == "GET" and not is_downgrade):
             return target
@@ -186,11 +200,13 @@ class ForgeHttp:
         return False
 
     @asynccontextmanager
-    async def _open(self, method: str, url: str, data: bytes | None) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _open(
+        self, method: str, url: str, data: bytes | None, *, is_signed: bool
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = dict(self._headers)
         if data is not None:
             headers["Content-Type"] = "application/json"
-        if self._is_own(url):
+        if is_signed:
             connection = self._connection
             headers.update(await self._authorise())
         else:
@@ -198,7 +214,7 @@ class ForgeHttp:
         try:
             # GitLab takes a project's path as one segment, so its `%2F` must reach the server as it is.
             async with connection.request(
-                method, URL(url, encoded=True), headers=headers, timeout=_TIMEOUT, body=data
+                method, URL(url, encoded=True), headers=headers, timeout=_TIMEOUT, body=data, middlewares=(_send_once,)
             ) as response:
                 yield response
         except aiohttp.ClientConnectorCertificateError:
@@ -208,6 +224,9 @@ class ForgeHttp:
         except (aiohttp.ClientError, TimeoutError) as error:
             # Its own text may quote the address of a log, which is a secret.
             raise ForgeUnavailable(f"{self._host} cannot be reached ({type(error).__name__}).") from None
+        except ValueError:
+            # Its own text may quote the header.
+            raise ForgeError(f"{self._credential} or the forge's `url` has a character that HTTP forbids.") from None
 
     async def _read(self, response: aiohttp.ClientResponse, keep_last: int | None) -> bytes:
         body = bytearray()
@@ -234,6 +253,16 @@ class ForgeHttp:
             404: f" It does not exist, or {self._credential} may not see it.",
         }
         return ForgeError(said + advice.get(status, ""), status=status)
+
+
+async def _send_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp sends a PUT again by itself when the connection drops. It does not after this error."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method == "GET" or isinstance(error, aiohttp.ClientConnectorError):
+            raise
+        raise aiohttp.ClientConnectionError from None
 
 
 @cache

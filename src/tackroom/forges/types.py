@@ -56,6 +56,8 @@ class Issue:
     author: Account
     is_open: bool
     labels: tuple[str, ...]
+    # Only some of those who can see the repository may read it.
+    is_confidential: bool = False
 
 
 @frozen

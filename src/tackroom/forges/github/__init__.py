@@ -1,0 +1,1 @@
+"""The client of GitHub, GitHub Enterprise Cloud and GitHub Enterprise Server."""
