@@ -9,11 +9,18 @@ from tackroom.sessions.opening import open_store
 from tests.support import forking
 from tests.support.engines import running_postgres
 from tests.support.environment import clean_environment
+from tests.support.gitea import running_gitea
 
 
 @pytest.fixture(scope="session")
 def postgres():
     with running_postgres() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    with running_gitea() as running:
         yield running
 
 
