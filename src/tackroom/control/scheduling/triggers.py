@@ -1,7 +1,6 @@
 """Cron and webhook triggers. Each firing has an idempotency key, so none starts two sessions."""
 
 import asyncio
-import hmac
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,13 +11,13 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 from pydantic_core import from_json
-from standardwebhooks.webhooks import Webhook, WebhookVerificationError
 
 from tackroom.control.auth.rights import scope_of
 from tackroom.control.db.projects import ProjectRow
 from tackroom.control.errors import Blocked, Unauthenticated
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.projects.manifests import ProjectManifest, trigger_grant
+from tackroom.control.scheduling.signatures import verified_delivery
 from tackroom.control.sessions import starting
 from tackroom.core.errors import GitError, TackroomError
 from tackroom.core.util.ids import digest
@@ -122,7 +121,7 @@ async def deliver(
             manifest = await plane.clones.of(found).known()
     trigger = manifest.triggers.get(name)
     secret = (await plane.db.secrets.values(project)).get(trigger.webhook or "") if trigger else None
-    if not found or not trigger or not secret or (delivery := _delivery_id(secret, headers, body)) is None:
+    if not found or not trigger or not secret or (delivery := verified_delivery(secret, headers, body)) is None:
         raise Unauthenticated(
             "The signature is wrong or too old, or no manifest that can be read has this webhook.",
             project if found else "",
@@ -133,20 +132,6 @@ async def deliver(
     if event == "ping" or (trigger.events and kinds.isdisjoint(trigger.events)):
         return None, False
     return await _start(plane, found, manifest, name, f"webhook {name} {digest(delivery)[:32]}", payload)
-
-
-def _delivery_id(secret: str, headers: Mapping[str, str], body: bytes) -> str | None:
-    """The id that tells a repeat, if the signature holds. GitHub signs the body alone, so there only that can."""
-    if given := headers.get("x-hub-signature-256"):
-        expected = "sha256=" + hmac.digest(secret.encode(), body, "sha256").hex()
-        return digest(body) if hmac.compare_digest(given.encode(), expected.encode()) else None
-    try:
-        Webhook(secret if secret.startswith("whsec_") else secret.encode()).verify(
-            body, dict(headers), json_parse=False
-        )
-    except (WebhookVerificationError, ValueError):
-        return None
-    return headers["webhook-id"]
 
 
 def _payload(headers: Mapping[str, str], body: bytes) -> Any:
