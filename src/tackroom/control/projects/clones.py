@@ -80,6 +80,8 @@ REMOTE_SECONDS = 600
 # How long a page waits for a fetch, before it makes do with the one before.
 PATIENCE_SECONDS = 5.0
 _FETCHED = "refs/tackroom/source"
+# It has the source, the branch and the commit that the files are of, a line each. It is absent while they change.
+_CHECKED_OUT = ".git/tackroom-checked-out"
 # A checkout's own files follow the merge if they are clean, and otherwise it is refused.
 _INTO_A_CHECKOUT = "--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"
 
@@ -213,6 +215,27 @@ class ProjectClone:
         """The manifest as of the last fetch, if there has been one."""
         return self.manifest or await self.fresh()
 
+    async def last_seen(self) -> ProjectManifest | None:
+        """As `known`, but it never asks the source: after a restart it reads the clone. None: there is none yet."""
+        on_disk = None
+        if self.manifest is None:
+            on_disk = await off_loop(self._read_from_disk)
+        return self.manifest or on_disk
+
+    def _read_from_disk(self) -> ProjectManifest | None:
+        with contextlib.suppress(FileNotFoundError):
+            stamp = (self.root / _CHECKED_OUT).read_bytes()
+            commit = os.fsdecode(stamp).rpartition("\n")[2]
+            if commit and stamp == self._stamp(commit):
+                manifest = read_manifest(self.project, commit)
+                # A fetch may have changed the files meanwhile.
+                if (self.root / _CHECKED_OUT).read_bytes() == stamp:
+                    return manifest
+        return None
+
+    def _stamp(self, commit: str) -> bytes:
+        return os.fsencode(f"{self.source}\n{self.branch}\n{commit}")
+
     def _fetch(self) -> ProjectManifest:
         git = self.git
         if not (self.root / ".git/HEAD").exists():
@@ -231,7 +254,12 @@ class ProjectClone:
         commit = git.text("rev-parse", _FETCHED)
         if self.manifest and self.manifest.commit == commit:
             return self.manifest
+        stamp = self.root / _CHECKED_OUT
+        if not stamp.exists() or stamp.read_bytes() != self._stamp(commit):
+            stamp.unlink(missing_ok=True)
         git.run("checkout", "--quiet", "--force", "-B", self.branch, commit)
+        if not stamp.exists():
+            stamp.write_bytes(self._stamp(commit))
         if self.manifest is None:
             self._delete_former_branches()
         return read_manifest(self.project, commit)
