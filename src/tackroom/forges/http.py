@@ -277,9 +277,9 @@ def _shown(url: str) -> str:
 def _pause_in(headers: Mapping[str, str]) -> float:
     """The seconds that a rate limit asks for. GitHub and GitLab name the time of its end differently."""
     with suppress(KeyError, ValueError):
-        return float(int(headers["retry-after"]))
+        return int(headers["retry-after"])
     for prefix in ("x-ratelimit-", "ratelimit-"):
-        with suppress(KeyError, ValueError):
+        with suppress(KeyError, ValueError, OverflowError):
             if headers[f"{prefix}remaining"] == "0":
                 return max(int(headers[f"{prefix}reset"]) - time.time(), 1.0)
     return _DEFAULT_PAUSE
