@@ -6,7 +6,7 @@ from tackroom.core.util.text import INVISIBLE
 
 _TERMINAL_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 _SKIPS_CI = re.compile(r"\[(\s*(?:(?:skip|no)[\s_-]*[\w-]+(?:\s\w+)?|\w+[\s_-]+skip)\s*)\]", re.IGNORECASE)
-_SKIPS_AZURE = re.compile(r"\*+(NO_CI)\*+", re.IGNORECASE)
+_SKIPS_AZURE = re.compile(r"(?<!\*)\*+(NO_CI)\*+", re.IGNORECASE)
 # Some readers find these anywhere in a message, and not only in its last paragraph.
 _KNOWN_TRAILER = re.compile(
     r"(?<![\w-])(Tackroom-\w+|(?:[a-z]+-)+by|Change-Id|Release-As|skip-checks)\s*:", re.IGNORECASE
