@@ -8,8 +8,9 @@ import pytest
 
 from tackroom.testing import call, say, shell
 from tests.server.changes import KEEP_BOTH
+from tests.server.deliveries import QUEUED, deliver, operating, source_down
 from tests.support.command import eventually
-from tests.support.engines import no_statement_on_the_loop
+from tests.support.engines import no_statement_on_the_loop, sql
 from tests.support.repos import git
 from tests.support.serving import Client, running_server
 
@@ -69,6 +70,21 @@ def test_a_worker_resolves_the_conflict_that_a_replica_took_in_and_another_repli
     one.admin.post(f"/changes/{session}/merge", commit=updated["change"]["commit"], squash=True)
     assert (project.read("list.txt"), git(project.source, "rev-parse", "main^@")) == ("a\nmine\ntheirs", tip)
     assert other.admin.get(f"/sessions/{session}")["change"]["by"] == "person:admin"
+
+
+def test_a_delivery_that_one_replica_stored_starts_one_session_although_both_try_it(replicas):
+    one, other = replicas
+    project = operating(one)
+    with source_down(project):
+        answers = [deliver(each, project, {"text": "\0é"}).json() for each in replicas]
+        assert answers == [QUEUED, QUEUED | {"repeat": True}]
+        assert deliver(other, project, "second").json() == QUEUED
+    url = one.environment["TACKROOM_DATABASE_URL"]
+    eventually(lambda: not sql(url, "SELECT 1 FROM deliveries"), "the queue empty")
+    started = [each["session"] for each in one.admin.get("/sessions", project=project.name)["items"]]
+    again = deliver(other, project, {"text": "\0é"}).json()
+    assert (len(started), again["repeat"], again["session"] in started) == (2, True, True)
+    assert [one.admin.at_rest(session)["status"] for session in started] == ["finished"] * 2
 
 
 def test_a_watcher_goes_on_elsewhere_when_its_replica_is_killed_and_a_revoked_role_reaches_the_worker(replicas):

@@ -1,6 +1,8 @@
-import hashlib
-import hmac
+import base64
 import json
+import os
+import shutil
+import signal
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -8,30 +10,17 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from standardwebhooks import Webhook
 
+from tackroom.control.db.deliveries import BYTES_EACH, DELIVERIES_EACH
 from tackroom.control.scheduling.triggers import last_due
 from tackroom.core.errors import UsageError
 from tackroom.manifest.events import TriggerKeys
 from tackroom.manifest.load import parse_manifest
 from tackroom.testing import say, shell
+from tests.server.deliveries import KEY, QUEUED, as_github, deliver, operating, project_with, source_down
 from tests.support.command import eventually
+from tests.support.repos import git
 from tests.support.servers import serving
-
-KEY = "made-up-signing-key"
-
-
-def project_with(server, **trigger):
-    service = server.person(kind="service")
-    keys = {"task": "Look at this", "service": service.principal.partition(":")[2]} | trigger
-    project = server.project(say("Done."), top={"triggers": {"it": keys}})
-    server.admin.put(f"/projects/{project.name}/secrets/HOOK", value=KEY)
-    return project, service
-
-
-def as_github(body, event="issues", key=KEY):
-    return {
-        "X-Hub-Signature-256": "sha256=" + hmac.new(key.encode(), body, hashlib.sha256).hexdigest(),
-        "X-GitHub-Event": event,
-    }
+from tests.support.serving import running_server
 
 
 def as_standard(body, name, age=0):
@@ -78,6 +67,133 @@ def test_a_webhook_takes_only_the_events_that_it_names_and_only_once_trusted(ser
     assert [bool(post(*each).json()["session"]) for each in sent] == [True, False, True, False]
     server.admin.put(f"/projects/{project.name}/trust", grants=[])
     assert "must first trust" in post("push", "later").text
+
+
+def in_store(server, statement, *values):
+    with closing(sqlite3.connect(server.home / "journal/journal.sqlite", timeout=60)) as database, database:
+        return database.execute(statement, values).fetchall()
+
+
+def waiting(server, project):
+    return len(in_store(server, "SELECT 1 FROM deliveries WHERE project = ?", project.name))
+
+
+def test_gitlab_s_secret_token_and_its_signing_token_are_accepted_and_its_kinds_are_filtered(server):
+    """The headers and bodies are written from GitLab's manual."""
+    project = operating(server, events=["issue.open", "pipeline.failed", "push"])
+    opened = {"object_kind": "issue", "object_attributes": {"action": "open"}}
+
+    def post(payload, **headers):
+        sent = {"X-Gitlab-Event": "A Hook", "X-Gitlab-Token": KEY, "X-Gitlab-Event-UUID": "one"}
+        return deliver(server, project, payload, sent | {name.replace("_", "-"): headers[name] for name in headers})
+
+    assert [post(opened, **{"X-Gitlab-Token": wrong}).status_code for wrong in ("", KEY[:-1], b"\xe9")] == [401] * 3
+    assert [post(opened, idempotency_key=key).json()["repeat"] for key in "aab"] == [False, True, False]
+    others = [
+        {"object_kind": "issue", "object_attributes": {"action": "close"}},
+        {"object_kind": "pipeline", "object_attributes": {"status": "success"}},
+        {"object_kind": ["push"], "object_attributes": 1},
+        {"object_kind": "pipeline", "object_attributes": {"status": "failed"}},
+        {"object_kind": "push"},
+    ]
+    answers = [post(payload).json() for payload in others]
+    assert [(bool(each["session"]), each["repeat"]) for each in answers] == [(False, False)] * 3 + [(True, False)] * 2
+    assert post(others[-1]).json() == answers[-1] | {"repeat": True}
+
+    signing_token = "whsec_" + base64.b64encode(KEY.encode()).decode()
+    server.admin.put(f"/projects/{project.name}/secrets/HOOK", value=signing_token)
+    assert post(opened, idempotency_key="c").status_code == 401
+    signed = [post(opened, **as_standard(json.dumps(opened).encode(), key)).json()["repeat"] for key in "cca"]
+    assert signed == [False, True, True]
+
+
+def test_a_real_gitea_s_webhook_starts_a_session(server, gitea):
+    project = operating(server, events=["issues.opened"])
+    repository = gitea.new_repository()
+    repository.add_webhook(f"{server.url}/hooks/{project.name}/it", KEY)
+    repository.open_issue("It is slow")
+    (started,) = eventually(lambda: server.admin.get("/sessions", project=project.name)["items"], "the session")
+    assert server.admin.at_rest(started["session"])["input"]["issue"]["title"] == "It is slow"
+
+
+def test_a_body_over_the_limit_is_refused_and_the_limit_is_named(server):
+    answer = deliver(server, operating(server), "x" * 2**20)
+    assert (answer.status_code, answer.json()["error"]["message"]) == (413, "The request is over the limit of 1 MiB.")
+
+
+def test_a_delivery_is_answered_while_a_fetch_hangs_and_starts_once_that_ends(server):
+    project = operating(server)
+    # git waits for a writer when it opens a named pipe.
+    git(project.source, "config", "include.path", pipe := project.source / "pipe")
+    os.mkfifo(pipe)
+    try:
+        assert deliver(server, project, "first").json() == QUEUED
+        assert deliver(server, project, "first").json() == QUEUED | {"repeat": True}
+        assert server.admin.get("/sessions", project=project.name)["items"] == []
+    finally:
+        writer = os.open(pipe, os.O_RDWR)
+        pipe.unlink()
+        os.close(writer)
+    eventually(lambda: not waiting(server, project), "the queue empty")
+    (started,) = server.admin.get("/sessions", project=project.name)["items"]
+    assert deliver(server, project, "first").json() == {"session": started["session"], "repeat": True}
+
+
+def test_deliveries_outlast_a_kill_and_are_taken_by_a_server_that_has_neither_a_clone_nor_the_source(tmp_path):
+    with running_server(tmp_path, "--drain", "1s") as server:
+        project = operating(server, events=["issues"])
+        first = deliver(server, project, "first").json()
+        server.admin.at_rest(first["session"])
+        with source_down(project):
+            assert deliver(server, project, "first").json() == first | {"repeat": True}
+            assert deliver(server, project, {"second": "\0é"}).json() == QUEUED
+            server.stop(signal.SIGKILL)
+            shutil.rmtree(server.home / "projects")
+            server.start()
+            assert deliver(server, project, {"second": "\0é"}).json() == QUEUED | {"repeat": True}
+            assert [deliver(server, project, each).json() for each in ("first", "third")] == [QUEUED, QUEUED]
+            assert deliver(server, project, "other", as_github(b'"other"', "push")).json() == QUEUED
+            assert deliver(server, project, "forged", as_github(b'"forged"', key="other")).status_code == 401
+        eventually(lambda: not waiting(server, project), "the queue empty")
+        started = server.admin.get("/sessions", project=project.name)["items"]
+        given = [server.admin.at_rest(each["session"])["input"] for each in started]
+        assert sorted(given, key=str) == ["first", "third", {"second": "\0é"}]
+
+
+def test_a_waiting_delivery_that_expires_or_loses_its_trust_is_refused_in_the_audit_log(server):
+    project = operating(server)
+
+    def refusals():
+        return [each["detail"]["why"] for each in server.admin.audit(project=project.name, action="refused.trigger")]
+
+    with source_down(project):
+        deliver(server, project, "old")
+        in_store(server, "UPDATE deliveries SET received = 0 WHERE project = ?", project.name)
+        eventually(refusals, "the refusal")
+        deliver(server, project, "new")
+        server.admin.put(f"/projects/{project.name}/trust", grants=[])
+    eventually(lambda: not waiting(server, project), "the queue empty")
+    expired, untrusted = refusals()
+    assert "for 3 days" in expired and "must first trust" in untrusted
+    assert server.admin.get("/sessions", project=project.name)["items"] == []
+
+
+def test_a_full_queue_turns_new_deliveries_away_and_goes_with_its_project(server):
+    project = operating(server)
+    with source_down(project):
+        deliver(server, project, "first")
+        in_store(server, "UPDATE deliveries SET size = ? WHERE project = ?", BYTES_EACH, project.name)
+        assert deliver(server, project, "second").status_code == 503
+        assert deliver(server, project, "first").json() == QUEUED | {"repeat": True}
+        in_store(server, "UPDATE deliveries SET size = 1 WHERE project = ?", project.name)
+        more = (
+            "WITH RECURSIVE n (i) AS (VALUES (2) UNION SELECT i + 1 FROM n WHERE i < ?) INSERT INTO deliveries "
+            "SELECT project, i, name, secret, received, size, kinds, input FROM n, deliveries WHERE project = ?"
+        )
+        in_store(server, more, DELIVERIES_EACH, project.name)
+        assert "1,000 deliveries wait" in deliver(server, project, "second").json()["error"]["message"]
+        server.admin.delete(f"/projects/{project.name}")
+    assert waiting(server, project) == 0
 
 
 def test_of_the_times_that_a_schedule_missed_the_last_fires_once(server):

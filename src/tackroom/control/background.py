@@ -11,7 +11,7 @@ from tackroom.control import admin, notifications
 from tackroom.control.auth import oidc
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.policy.organisation import read_organisation
-from tackroom.control.scheduling import triggers
+from tackroom.control.scheduling import triggers, webhooks
 from tackroom.control.scheduling.scheduler import Scheduler, drain
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
 from tackroom.core.frozen import frozen
@@ -74,6 +74,7 @@ async def running(
         deployment.run,
         triggers.keep_fetching,
         triggers.keep_firing,
+        webhooks.keep_delivering,
         notifications.keep_sending,
         partial(oidc.keep_expiring, max_age=oidc_max_age),
     ]

@@ -11,6 +11,10 @@ class Conflict(TackroomError):
     """The request conflicts with the present state."""
 
 
+class QueueFull(TackroomError):
+    """There is no room for the request now. It can be sent again later."""
+
+
 class Forbidden(TackroomError):
     """A right, a policy or a guard says no. Each is recorded in the audit log."""
 

@@ -85,7 +85,11 @@ def shortened(markdown: str, characters: int) -> str:
     if room <= 0:
         return "…"[: max(characters, 0)]
     start = markdown.rfind("\n", 0, room) + 1
-    kept = markdown[: _last_break(markdown[: room + 1], start)].rstrip()
+    end = _last_break(markdown[: room + 1], start)
+    # A list's marker with nothing after it is read in different ways.
+    if not any(map(str.isalpha, markdown[start:end])):
+        end = start
+    kept = markdown[:end].rstrip()
     # A fence in a list or a quote ends with that. Any other would take in the note, and all that follows.
     last = _PARSER.parse(kept + _SHORTENED)[-1]
     if last.type == "fence":

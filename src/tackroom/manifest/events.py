@@ -150,7 +150,7 @@ class TriggerKeys(Section):
     cron: Annotated[str, AfterValidator(_cron)] | None = Field(default=None, description="Such as '30 6 * * mon-fri'.")
     timezone: Annotated[str, AfterValidator(_zone)] = Field(default="UTC", description="Such as Europe/Berlin.")
     webhook: Variable | None = Field(default=None, description="The stored secret that its deliveries are signed with.")
-    events: Strings = Field(default=[], description="For GitHub: only these events, such as issues or issues.opened.")
+    events: Strings = Field(default=[], description="Only these of a forge's events, such as issues or issues.opened.")
 
     @model_validator(mode="after")
     def _one_cause(self) -> Self:

@@ -5,9 +5,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from tackroom.control.auth import tokens
 from tackroom.control.db.tokens import Token
+from tackroom.control.errors import QueueFull
 from tackroom.control.reporting.metrics import measure
-from tackroom.control.scheduling import triggers
-from tackroom.core.frozen import frozen
+from tackroom.control.scheduling import webhooks
 from tackroom.server.api.bodies import ERRORS, Body, Word
 from tackroom.server.context import CurrentCaller, Plane, context_of
 from tackroom.server.problems import Problem
@@ -17,14 +17,6 @@ router = APIRouter(responses=ERRORS)
 
 class Link(Body):
     link: Word
-
-
-@frozen
-class Delivery:
-    """What a webhook started. There is no `session` for an event that the trigger does not want."""
-
-    session: str | None
-    repeat: bool
 
 
 @router.get("/healthz", tags=["operations"])
@@ -55,8 +47,10 @@ async def exchange_link(plane: Plane, body: Link) -> Token:
     return await tokens.redeem(plane, body.link, "api")
 
 
-@router.post("/hooks/{project}/{trigger}", tags=["triggers"], status_code=202)
-async def webhook(plane: Plane, request: Request, project: str, trigger: str) -> Delivery:
-    """Signed as GitHub or Standard Webhooks do. A repeat starts nothing."""
-    result, is_new = await triggers.deliver(plane, project, trigger, request.headers, await request.body())
-    return Delivery(result.session if result else None, repeat=result is not None and not is_new)
+@router.post("/hooks/{project}/{trigger}", tags=["triggers"], status_code=202, response_model_exclude_defaults=True)
+async def webhook(plane: Plane, request: Request, project: str, trigger: str) -> webhooks.Delivery:
+    """Signed as GitHub, GitLab, Gitea, Forgejo or Standard Webhooks do. A repeat starts nothing."""
+    try:
+        return await webhooks.deliver(plane, project, trigger, request.headers, await request.body())
+    except QueueFull as error:
+        raise Problem("unavailable", str(error)) from None

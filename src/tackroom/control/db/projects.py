@@ -52,12 +52,13 @@ class ProjectRepository(Repository):
         await self._transact(save)
 
     async def remove(self, actor: str, name: str) -> None:
-        """Remove a project, with its secrets and grants."""
+        """Remove a project, with its secrets, grants and waiting deliveries."""
 
         def remove(transaction: Transaction) -> None:
             require_project(transaction, name)
             transaction.execute("UPDATE projects SET removed = 1 WHERE name = ?", (name,))
             transaction.execute("DELETE FROM secrets WHERE project = ?", (name,))
+            transaction.execute("DELETE FROM deliveries WHERE project = ?", (name,))
             # `0` is the character after `/`, so the range holds every part of the project.
             sql = "DELETE FROM grants WHERE scope = ? OR (scope > ? AND scope < ?)"
             transaction.execute(sql, (name, f"{name}/", f"{name}0"))

@@ -172,11 +172,15 @@ class ProjectClone:
     @property
     def is_stale(self) -> bool:
         """Whether the source may have moved unseen, since the latest fetch has failed or is taking long."""
-        return self.problem is not None or self._is_slow
+        return self.problem is not None or self.is_slow
 
     @property
-    def _is_slow(self) -> bool:
-        return self._fetching.locked() and time.monotonic() >= self._fetch_began + PATIENCE_SECONDS
+    def is_fetching(self) -> bool:
+        return self._fetching.locked()
+
+    @property
+    def is_slow(self) -> bool:
+        return self.is_fetching and time.monotonic() >= self._fetch_began + PATIENCE_SECONDS
 
     def expire(self) -> None:
         """Note that the source has changed, so that nobody makes do with an earlier fetch."""
@@ -191,14 +195,14 @@ class ProjectClone:
 
     async def refresh(self, max_age: float) -> None:
         """Fetch, unless that was done within `max_age` seconds. It raises nothing, and waits for no slow source."""
-        if self._is_slow:
+        if self.is_slow:
             return
         task = asyncio.create_task(self._fetch_if_before(max(time.monotonic() - max_age, self._changed)))
         self._refreshes.add(task)
         task.add_done_callback(self._refreshes.discard)
         await asyncio.wait([task], timeout=PATIENCE_SECONDS)
         # The time may have gone on waiting for an earlier fetch, and then this one gets its own.
-        if not task.done() and not self._is_slow:
+        if not task.done() and not self.is_slow:
             await asyncio.wait([task], timeout=PATIENCE_SECONDS)
 
     async def _fetch_if_before(self, moment: float) -> None:

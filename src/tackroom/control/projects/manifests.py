@@ -83,6 +83,12 @@ def trigger_grant(name: str, trigger: TriggerKeys, agent: str | None) -> str:
     return f"trigger {name}: start {who}, {cause}, with {told}"
 
 
+def webhook_secrets(grants: Iterable[str], trigger: str) -> list[str]:
+    """The names of the secrets that these grants let a trigger's webhook be signed with. See `trigger_grant`."""
+    sentence = re.compile(rf"trigger {re.escape(trigger)}: start the agent \S+ as \S+, on a webhook signed with (\w+)")
+    return [found[1] for found in map(sentence.match, grants) if found]
+
+
 def read_manifest(project: Project, commit: str) -> ProjectManifest:
     try:
         manifest = find_manifest(project, None)

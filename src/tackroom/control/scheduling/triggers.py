@@ -1,27 +1,21 @@
-"""Cron and webhook triggers. Each firing has an idempotency key, so none starts two sessions."""
+"""Cron triggers, and the start of any trigger's session. Each firing has a key, so none starts two sessions."""
 
 import asyncio
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
-from urllib.parse import parse_qs
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
-from pydantic_core import from_json
 
 from tackroom.control.auth.rights import scope_of
 from tackroom.control.db.projects import ProjectRow
-from tackroom.control.errors import Blocked, Unauthenticated
+from tackroom.control.errors import Blocked
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.projects.manifests import ProjectManifest, trigger_grant
-from tackroom.control.scheduling.signatures import verified_delivery
 from tackroom.control.sessions import starting
 from tackroom.core.errors import GitError, TackroomError
-from tackroom.core.util.ids import digest
-from tackroom.core.util.text import decode_text
 from tackroom.manifest.events import TriggerKeys
 from tackroom.sessions.result import Result, timestamp
 
@@ -83,7 +77,7 @@ def last_due(trigger: TriggerKeys, now: float) -> float:
 async def _fire(plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, name: str, key: str) -> bool:
     """Start a cron trigger's session. False: the source cannot be reached, so it is tried again once it can."""
     try:
-        await _start(plane, project, manifest, name, key, None)
+        await start_trigger(plane, project, manifest, name, key, None)
     except GitError:
         return False
     except TackroomError as error:
@@ -92,7 +86,7 @@ async def _fire(plane: ControlPlane, project: ProjectRow, manifest: ProjectManif
     return True
 
 
-async def _start(
+async def start_trigger(
     plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, name: str, key: str, input: Any
 ) -> tuple[Result[Any], bool]:
     trigger = manifest.triggers[name]
@@ -104,42 +98,3 @@ async def _start(
     return await starting.start(
         plane, service, project.name, agent, trigger.task, input=input, key=key, by_trigger=True
     )
-
-
-async def deliver(
-    plane: ControlPlane, project: str, name: str, headers: Mapping[str, str], body: bytes
-) -> tuple[Result[Any] | None, bool]:
-    """Handle a webhook. Gives the session, if the event is one that the trigger wants, and whether it is new.
-
-    A project or a trigger that does not exist answers as a wrong signature does.
-    """
-    found = await plane.db.projects.get(project)
-    manifest = ProjectManifest("")
-    # Why the project cannot be read is for its admins, who see it in the console, and not for a stranger.
-    if found:
-        with suppress(GitError):
-            manifest = await plane.clones.of(found).known()
-    trigger = manifest.triggers.get(name)
-    secret = (await plane.db.secrets.values(project)).get(trigger.webhook or "") if trigger else None
-    if not found or not trigger or not secret or (delivery := verified_delivery(secret, headers, body)) is None:
-        raise Unauthenticated(
-            "The signature is wrong or too old, or no manifest that can be read has this webhook.",
-            project if found else "",
-        )
-    payload = _payload(headers, body)
-    event = headers.get("x-github-event")
-    kinds = {event, f"{event}.{payload.get('action')}" if isinstance(payload, dict) else event}
-    if event == "ping" or (trigger.events and kinds.isdisjoint(trigger.events)):
-        return None, False
-    return await _start(plane, found, manifest, name, f"webhook {name} {digest(delivery)[:32]}", payload)
-
-
-def _payload(headers: Mapping[str, str], body: bytes) -> Any:
-    """The session's input: JSON, also as GitHub's form sends it. Anything else is text."""
-    text = decode_text(body, errors="replace")
-    if headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):
-        text = parse_qs(text).get("payload", [text])[0]
-    try:
-        return from_json(text, allow_inf_nan=False)
-    except ValueError:
-        return text or None

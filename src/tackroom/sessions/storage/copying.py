@@ -41,6 +41,7 @@ _TABLES = {
     "projects": "name",
     "secrets": "project, name",
     "schedules": "project, name",
+    "deliveries": "project, key",
     "notices": "session, seq, webhook",
     "switches": "name",
 }
