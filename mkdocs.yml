@@ -62,6 +62,7 @@ nav:
           - guides/review.md
           - guides/preview.md
           - guides/updating.md
+          - guides/pull-requests.md
           - guides/checks.md
           - guides/chat.md
           - guides/editors.md
@@ -118,6 +119,7 @@ nav:
           - guides/organisation-policy.md
           - guides/audit-log.md
           - guides/triggers.md
+          - guides/forge-automation.md
           - guides/fleet.md
           - guides/operations.md
           - guides/agentcore.md

@@ -6,11 +6,13 @@ on:
 
 permissions:
   contents: write
+  issues: read
   pull-requests: write
+  statuses: write
 
 jobs:
   resolve:
-    if: github.event.label.name == 'agent'
+    if: github.event.label.name == 'tackroom'
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     concurrency: issue-${{ github.event.issue.number }}
@@ -25,22 +27,27 @@ jobs:
           SOURCE: ${{ vars.TACKROOM_SOURCE }}
         run: pipx install "tackroom[docker] @ ${SOURCE:?Set the variable TACKROOM_SOURCE}"
 
-      # A stranger may have written the issue. It reaches the shell only as variables, and tackroom only on stdin.
+      # People with the role Triage can add a label too, and so can an issue's template, for anybody.
+      - name: Require write access
+        env:
+          GH_TOKEN: ${{ github.token }}
+          SENDER: ${{ github.event.sender.login }}
+        run: gh api "repos/$GITHUB_REPOSITORY/collaborators/$SENDER/permission" --jq .permission | grep -xE 'admin|write'
+
+      # Exit code 3 is a change that was not accepted. It goes on, and becomes a draft.
       - name: Run the agent
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
-          NUMBER: ${{ github.event.issue.number }}
-          TITLE: ${{ github.event.issue.title }}
-          BODY: ${{ github.event.issue.body }}
+          GH_TOKEN: ${{ github.token }}
+          ISSUE: ${{ github.event.issue.html_url }}
         run: |
           # The runner would obey a line of the agent's that began with two colons.
           echo "::stop-commands::$(head -c 32 /dev/urandom | sha256sum | cut -c 1-32)"
-          printf 'Resolve #%s: %s\n\n%s\n' "$NUMBER" "$TITLE" "$BODY" | tackroom run - --trust
+          tackroom run --issue "$ISSUE" --trust || [ $? = 3 ]
 
-      # Only an accepted change gets this far, and only this step can push.
       - name: Open the pull request
         env:
           GH_TOKEN: ${{ github.token }}
         run: |
           gh auth setup-git
-          tackroom changes push last --yes
+          tackroom changes push last --force --yes --json | jq -e .request_url

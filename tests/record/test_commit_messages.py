@@ -7,6 +7,7 @@ import pytest
 
 from tackroom.core.workspace import CommitText, FileChange
 from tackroom.runtime.git.command import EMAIL, NAME
+from tackroom.runtime.git.commits.inert import inert_words
 from tackroom.runtime.git.commits.messages import change_message, squash_message, update_message
 
 TRAILERS = (("Tackroom-Session", "abc"), ("Tackroom-Record", "123"))
@@ -213,3 +214,7 @@ def test_a_squash_is_one_message_with_one_block_of_trailers():
     assert subprocess.check_output(["git", "interpret-trailers", "--parse"], input=squashed, text=True) == block
     given = "fix: paging\n\nFixes #3 [skip ci]\n\nRefs: 7"
     assert squash_message(messages[:1], [], given, text) == f"{given}\n{BLOCK}"
+
+
+def test_an_arrow_is_not_taken_for_gits_scissors():
+    assert inert_words("Raise it 4->8. Cut -- >8 -- here", "") == "Raise it 4->8. Cut  here"

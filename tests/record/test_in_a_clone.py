@@ -13,8 +13,9 @@ from tackroom.journal.storage.store import Store
 from tackroom.record.record import BadRecord
 from tackroom.record.why import why
 from tackroom.runtime.git.command import Git
+from tackroom.sessions.forge.pushing import push
 from tackroom.sessions.records.lookup import find_record, verify_named
-from tackroom.sessions.review.pushing import plan_push, push
+from tackroom.sessions.review.pushing import plan_push
 from tackroom.testing import call, say, shell
 from tests.record import independent_verifier
 from tests.support.command import tackroom

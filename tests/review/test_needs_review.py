@@ -13,7 +13,7 @@ from tackroom.journal.events import Reviewed
 from tackroom.testing import call, say, shell
 from tests.acp.test_editor import opened
 from tests.cli.chat.test_chat import chatting
-from tests.review.scenes import add_remote, project_with
+from tests.review.scenes import project_with
 from tests.support.command import TACKROOM, script, tackroom
 from tests.support.repos import commit, git, write_files
 from tests.support.servers import serving
@@ -167,24 +167,29 @@ def test_a_yes_does_not_merge_what_a_reviewer_rejected(project):
 
 
 @pytest.mark.parametrize("record", ["digests", "full"])
-def test_a_push_needs_the_same_consent_and_its_pull_request_has_the_proof(project, tmp_path, record):
-    commit(project, manifest(record=record))
-    remote = add_remote(project)
-    gh = f"#!/bin/sh\nprintf '%s\\n' \"$@\" > {tmp_path}/asked; echo https://forge.example.com/o/r/pull/7\n"
-    os.environ["PATH"] = f"{write_files(tmp_path / 'bin', {'gh': gh})}:{os.environ['PATH']}"
+def test_a_push_needs_the_same_consent_and_its_pull_request_has_the_proof(project, gitea, record):
+    repository = gitea.new_repository()
+    forge = {"kind": "gitea", "url": gitea.url, "token_env": "GITEA_TOKEN"}
+    commit(project, {"tackroom.yaml": json.dumps({"version": 1, "forge": forge, "agents": {"a": {"record": record}}})})
+    os.environ.update(gitea.git_environment(gitea.writer), GITEA_TOKEN=gitea.writer.token)
+    git(project, "remote", "add", "origin", repository.http_remote)
+    git(project, "push", "-q", "origin", "main")
     result = weakened(project, flags=["--json", "--trust"]).json
     assert f"changes push {result['session']} --force" in tackroom(project, "changes", "push", "last", code=2).err
-    assert git(remote, "branch", "--list", "tackroom/*") == ""
+    assert repository.head(result["branch"]) is None
     if record == "full":
         tackroom(project, "changes", "push", "last", "--force", code=0)
     else:
         with at_a_terminal(project, "changes", "push", "last") as terminal:
             terminal.expect_exact(f"{QUESTION}, and push?")
             assert answer(terminal, "y") == 0
-    body = (tmp_path / "asked").read_text()
-    assert "Its verdict is **needs review**." in body and f"\n    test edits       1 file: {TEST_FILE}\n" in body
+    (pull,) = repository.pulls()
+    body = pull["body"]
+    assert (
+        pull["draft"] and "**Verdict: needs review.**" in body and f"\ntest edits       1 file: {TEST_FILE}\n" in body
+    )
     (name,) = result["proof"]["weakened"]["names"]
-    assert re.search(r"\n    weakened +1 \w+(.*)", body)[1] == (f": {name}" if record == "full" else "")
+    assert re.search(r"\nweakened +1 \w+(.*)", body)[1] == (f": {name}" if record == "full" else "")
 
 
 def test_chat_asks_before_it_merges_and_a_question_is_not_shown_as_judged(project):

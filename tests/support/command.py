@@ -66,11 +66,11 @@ def script(folder, *replies, price=None):
     return "--model", write_script(folder.parent / "script.json", replies, price=price)
 
 
-def eventually(condition, what):
+def eventually(condition, what, pause=0.02):
     deadline = time.monotonic() + 60
     while not (value := condition()):
         assert time.monotonic() < deadline, f"never saw {what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
@@ -78,9 +78,9 @@ def workspace_has(home, name):
     return eventually(lambda: list(home.glob(f"work/sessions/*/files/{name}")), f"{name} in the workspace")
 
 
-def warm(folder, *words, code=0):
+def warm(folder, *words, code=0, env=None):
     """Always as a fork, for a test of many commands that each start from nothing in some other test."""
-    done = forking.run_command([TACKROOM, *map(str, words)], folder, dict(os.environ), b"")
+    done = forking.run_command([TACKROOM, *map(str, words)], folder, os.environ | (env or {}), b"")
     result = Done(done.returncode, done.stdout.decode(), done.stderr.decode())
     assert code is None or result.code == code, f"{words}: exit {result.code}\n{result.out}{result.err}"
     return result

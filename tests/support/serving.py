@@ -20,11 +20,11 @@ ACTIVE = ("running", "ready", "interrupted")
 _NUMBERS = itertools.count(1)
 
 
-def script_text(*replies):
+def script_text(*replies, price=None):
     """The text of a scripted model's file, for a project whose sessions are to do different things."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "script.json"
-        write_script(path, replies)
+        write_script(path, replies, price=price)
         return path.read_text()
 
 

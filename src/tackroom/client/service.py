@@ -222,6 +222,7 @@ class RemoteSessionService:
         commit: str | None = None,
         base: str | None = None,
         dirty: bool = False,
+        with_request: bool = False,
     ) -> Result[Any]:
         unsupported.require_servable_update(base=base, dirty=dirty)
         seen = _seen(session, commit)
@@ -399,6 +400,12 @@ class RemoteSessionService:
             f"{'Squashed' if squash else 'Merged'} commit {commit[:8]} into {result.project}. Get it with `git pull`."
         )
 
+    async def allow_push(self, session: str, commit: str | None) -> str:
+        """Have the server push a commit that it holds back, since it edits what CI runs."""
+        seen = _commit_in(session, commit or "")
+        await self._post(f"/changes/{session}/push", commit=seen)
+        return f"The server has pushed commit {seen[:8]}. Its pull request follows."
+
     async def reject(self, session: str, reason: str, *, commit: str | None = None) -> str:
         await self._post(f"/changes/{session}/reject", reason=reason, **_seen(session, commit))
         return f"Rejected the change of session {session}."
@@ -439,7 +446,7 @@ def _body_of(request: StartRequest) -> dict[str, Any]:
     overrides = request.overrides
     body: dict[str, Any] = {
         "agent": overrides.agent,
-        "task": request.message.text,
+        "task": request.message.text or None,
         "input": request.input,
         "model": overrides.model,
         "checks": overrides.checks,
@@ -453,6 +460,7 @@ def _body_of(request: StartRequest) -> dict[str, Any]:
         "models": overrides.models,
         "effort": overrides.effort,
         "read_only": overrides.read_only,
+        "issue": request.issue,
     }
     return body | {name: value for name, value in later_fields.items() if value}
 

@@ -27,7 +27,10 @@ def require_servable_start(request: StartRequest) -> None:
             "--allow": (allows, "There, only the manifest grants anything, once an admin has trusted it."),
             "--dirty": (request.dirty, "It starts from the project's branch, and cannot see your files. Push them."),
             "--base": (request.branches.base is not None, _ITS_OWN_BRANCH),
-            "--branch": (request.branches.branch is not None, "There, a change's branch is not pushed. Leave it out."),
+            "--branch": (
+                request.branches.branch is not None,
+                "There, a change's branch has the session's id. Leave it out.",
+            ),
             "--trust": (overrides.trust, "There, an admin trusts a manifest, in the console."),
             "--manifest": (
                 overrides.manifest is not None,
@@ -65,6 +68,11 @@ def require_servable_update(*, base: str | None, dirty: bool) -> None:
             "--dirty": (dirty, "It takes in the project's branch, and cannot see your files. Push them."),
         }
     )
+
+
+def require_servable_push(*, remote: str | None, record: bool, pr: bool, into: str | None, force: bool) -> None:
+    given = {"--remote": remote, "--no-record": not record, "--no-pr": not pr, "--into": into, "--force": force}
+    _refuse({flag: (value, _IN_THE_MANIFEST) for flag, value in given.items()})
 
 
 def require_servable_reply(response: UserResponse) -> None:

@@ -22,6 +22,7 @@ from tackroom.config.model_names import default_model, with_absolute_path
 from tackroom.config.model_settings import require_no_guest
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import DEFAULT_TOOLS, SKILLS_DIRECTORIES, AgentConfig
+from tackroom.core.config.forge import ForgeConfig
 from tackroom.core.errors import Hint, UsageError
 from tackroom.core.model import Provider
 from tackroom.core.tool import Tool
@@ -143,6 +144,21 @@ def _require_trust(
             f"{manifest.label} reaches beyond the sandbox, and you have not trusted it to:{listed}",
             Hint("If that is what you want, run", shlex.join([*command, "--yes"])),
         )
+
+
+def trusted_forge(
+    home: Path, project: Project, overrides: Overrides, on_note: Callable[[str], None]
+) -> ForgeConfig | None:
+    """The forge that the project's manifest declares now, if any. Raises `UsageError` unless that is trusted."""
+    manifest = find_manifest(project, overrides.manifest)
+    if manifest is None or manifest.keys.forge is None:
+        return None
+    from tackroom.config.trust import forge_grant, untrusted
+
+    forge = manifest.keys.forge.config()
+    if untrusted(home, manifest, [forge_grant(forge)]):
+        _require_trust(home, project, manifest=manifest, overrides=overrides, on_note=on_note)
+    return forge
 
 
 def with_current_providers(overrides: Overrides, home: Path, root: str | None) -> Overrides:

@@ -12,6 +12,7 @@ from pathlib import Path
 from tackroom.config.connector_grants import is_about, own_config
 from tackroom.config.model_names import model_path
 from tackroom.core.config.agent import NO_SANDBOX, AgentConfig
+from tackroom.core.config.forge import ForgeConfig
 from tackroom.core.connectors import Connector
 from tackroom.core.errors import StoreError
 from tackroom.core.grants import Resources
@@ -44,14 +45,25 @@ def grants_of(manifest: Manifest, root: Path, sandbox: str | None = None) -> lis
         reaches += _runtime_grants(config, root, sandbox) + _extra_body_grants(config)
         reaches += _deployment_grants(config)
         grants += [f"agent {name}: {reach}" for reach in reaches]
+    if manifest.keys.forge:
+        grants.append(forge_grant(manifest.keys.forge.config()))
     return grants
+
+
+def forge_grant(forge: ForgeConfig) -> str:
+    if forge.app:
+        return (
+            f"forge: sign in to {forge.url} as the App {json.dumps(forge.app.id)}, with the key in ${forge.app.key_env}"
+        )
+    token = f"the value of ${forge.token_env}" if forge.token_env else "your token for it"
+    return f"forge: send {token} to {forge.url}"
 
 
 # A grant is stored, and sent over the API, as its sentence. So these three read that format, beside its writers.
 
 
 def owner_of(grant: str) -> str:
-    """`agent NAME` or `provider NAME`."""
+    """`agent NAME`, `provider NAME` or `forge`."""
     return grant.partition(": ")[0]
 
 

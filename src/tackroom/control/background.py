@@ -9,6 +9,7 @@ from typing import Protocol
 
 from tackroom.control import admin, notifications
 from tackroom.control.auth import oidc
+from tackroom.control.forge.worker import keep_working
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.policy.organisation import read_organisation
 from tackroom.control.scheduling import triggers, webhooks
@@ -76,6 +77,7 @@ async def running(
         triggers.keep_firing,
         webhooks.keep_delivering,
         notifications.keep_sending,
+        keep_working,
         partial(oidc.keep_expiring, max_age=oidc_max_age),
     ]
     if policy:

@@ -1,13 +1,13 @@
 """The errors of a forge. No message holds a token."""
 
-from tackroom.core.errors import TackroomError
+from tackroom.core.errors import Hint, TackroomError
 
 
 class ForgeError(TackroomError):
     """The forge refused a request. `status` is its HTTP status, if there was one."""
 
-    def __init__(self, message: str, *, status: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, *hints: Hint, status: int | None = None) -> None:
+        super().__init__(message, *hints)
         self.status = status
 
 

@@ -33,7 +33,7 @@ _ACTS_ANYWHERE = re.compile(
 _ACTS_IN_PROSE = re.compile(r"@(?!\s)|[#!&](?=\d)|\](?=[(\[:]|\Z)|\[(?=[\[^])|:(?=//)|www(?=\.)", re.IGNORECASE)
 # A slash command, and GitLab's quote of several lines.
 _ACTS_ON_A_LINE = re.compile(r"^[^\S\n]*+(?=/[\w-]+(?![\w/.-])|>>>[^\S\n]*$)", re.MULTILINE)
-# `inert_words` deletes these as git's scissors, which would turn 4->8 into 4.
+# `inert_words` deletes these as git's scissors, which would change code such as `n -->8`.
 _SCISSORS = re.compile(r">(?=[8%])|[8%](?=<)")
 
 # Whatever opens a block, a quick action or a directive is a sign or a number.

@@ -26,6 +26,7 @@ from tackroom.core.proof import Proof
 from tackroom.core.tool import ToolSpec
 from tackroom.core.updates import FileConflict, Incoming
 from tackroom.core.workspace import Base, Branch, FileChange, FileOrigin, PutBackReason, Snapshot
+from tackroom.journal.forge_links import FeedbackItem, IssueLink, PullRequestLink
 
 Ending = Literal["finished", "failed", "waiting", "paused", "cancelled"]
 HaltCause = Literal["cancel", "time", "budget", "context", "revoked"]
@@ -109,6 +110,9 @@ class UserSaid:
     conversational: bool = False
     # It was sent to the root of this attempt.
     relayed: bool = False
+    # The issue, or the feedback from a forge, that `text` quotes.
+    issue: IssueLink | None = None
+    feedback: tuple[FeedbackItem, ...] = ()
 
 
 @frozen
@@ -530,6 +534,8 @@ class RecordSealed:
     record: RecordMode | None = None
     origins: tuple[FileOrigin, ...] | None = None
     digests: tuple[str, ...] = ()
+    # For a session that came from a forge: whether the agent's answer may be posted there.
+    may_post_answer: bool = False
 
 
 @frozen
@@ -567,6 +573,22 @@ class Pushed:
     by: str
     with_record: bool
     request_url: str | None = None
+    # The tip of the branch that was sent, if one was.
+    commit: str | None = None
+
+
+@frozen
+class ForgeSynced:
+    """Something was found on the forge, or put there. Each field that is set replaces or adds to what held before."""
+
+    _: KW_ONLY
+    pull_request: PullRequestLink | None = None
+    # The tip of the remote's branch, with others' commits that an update takes in.
+    remote_tip: str | None = None
+    # The commit and the verdict that the pull request now shows.
+    shown: str | None = None
+    # The keys of the comments that were posted.
+    posted: tuple[str, ...] = ()
 
 
 @frozen
@@ -704,6 +726,7 @@ Event = (
     | Updated
     | Reopened
     | ModeChanged
+    | ForgeSynced
 )
 
 KINDS: dict[tuple[str, int], type[Event]] = {
@@ -759,6 +782,7 @@ KINDS: dict[tuple[str, int], type[Event]] = {
     ("updated", 1): Updated,
     ("reopened", 1): Reopened,
     ("mode_changed", 1): ModeChanged,
+    ("forge_synced", 1): ForgeSynced,
 }
 
 

@@ -65,7 +65,7 @@ def _variable(name: str) -> str:
     return name
 
 
-_Variable = Annotated[str, AfterValidator(_variable)]
+VariableName = Annotated[str, AfterValidator(_variable)]
 _Occasions = Annotated[list[Occasion], BeforeValidator(as_list, json_schema_input_type=list[Occasion] | Occasion)]
 
 
@@ -73,12 +73,14 @@ class NotifyKeys(Section):
     """A webhook that is notified when a session waits or ends."""
 
     url: Annotated[str, AfterValidator(_address)] | None = Field(default=None, description="Where to post.")
-    url_env: _Variable | None = Field(
+    url_env: VariableName | None = Field(
         default=None, description="An environment variable that holds the address, if it is a secret."
     )
     format: WebhookFormat = Field(default="json", description="The form of the body.")
     when: _Occasions = Field(default=["waits", "ends"], description="What the session has done.")
-    token_env: _Variable | None = Field(default=None, description="An environment variable that holds a bearer token.")
+    token_env: VariableName | None = Field(
+        default=None, description="An environment variable that holds a bearer token."
+    )
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

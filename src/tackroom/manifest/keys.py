@@ -20,6 +20,7 @@ from tackroom.core.errors import did_you_mean
 from tackroom.core.model import WireFormat
 from tackroom.manifest.connectors import ConnectorKeys
 from tackroom.manifest.events import HooksKeys, Notify, TriggerKeys
+from tackroom.manifest.forge import ForgeKeys
 from tackroom.manifest.guests import GuestKeys
 from tackroom.manifest.headers import ProviderHeaders
 from tackroom.manifest.runtime import RuntimeKeys, SecretKeys, Variable
@@ -240,3 +241,4 @@ class ManifestKeys(Section):
     connectors: dict[Name, ConnectorKeys] = Field(default={}, description="MCP servers.")
     agents: dict[Name, AgentKeys] = {}
     triggers: dict[Name, TriggerKeys] = Field(default={}, description="Cron and webhooks, for `tackroom serve`.")
+    forge: ForgeKeys | None = Field(default=None, description="Where the issues and the pull requests are.")

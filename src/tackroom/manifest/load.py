@@ -221,12 +221,15 @@ def parse_manifest(data: bytes, path: Path, label: str) -> Manifest:
 def _check_references(manifest: Manifest) -> None:
     """Raise `UsageError` unless each name of an agent, a secret or a connector is one that the file declares."""
     keys = manifest.keys
-    for name, trigger in keys.triggers.items():
+    started = [(manifest.where("triggers", name), trigger.agent) for name, trigger in keys.triggers.items()]
+    if keys.forge and keys.forge.service:
+        started.append((manifest.where("forge"), keys.forge.agent))
+    for place, chosen in started:
         try:
-            manifest.choose(trigger.agent)
+            manifest.choose(chosen)
         except UsageError:
-            hint = did_you_mean(trigger.agent or "", manifest.agents)
-            raise UsageError(f"{manifest.where('triggers', name)}: `agent` must name an agent. {hint}") from None
+            hint = did_you_mean(chosen or "", manifest.agents)
+            raise UsageError(f"{place}: `agent` must name an agent. {hint}") from None
     if keys.default_agent is not None and keys.default_agent not in manifest.agents:
         hint = did_you_mean(keys.default_agent, keys.agents)
         raise UsageError(f"{manifest.where('default_agent')}: there is no agent called '{keys.default_agent}'. {hint}")

@@ -6,6 +6,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from tackroom.control.auth import tokens
 from tackroom.control.db.tokens import Token
 from tackroom.control.errors import QueueFull
+from tackroom.control.forge import deliveries
 from tackroom.control.reporting.metrics import measure
 from tackroom.control.scheduling import webhooks
 from tackroom.server.api.bodies import ERRORS, Body, Word
@@ -45,6 +46,12 @@ async def metrics(request: Request, caller: CurrentCaller) -> Response:
 async def exchange_link(plane: Plane, body: Link) -> Token:
     """Use up a sign-in link, for an API token. It is for setting up a server with no browser."""
     return await tokens.redeem(plane, body.link, "api")
+
+
+@router.post("/hooks/{project}", tags=["triggers"], status_code=204)
+async def forge_webhook(plane: Plane, request: Request, project: str) -> None:
+    """A delivery from the project's forge. It only tells the server where to look."""
+    await deliveries.deliver(plane, project, request.headers, await request.body())
 
 
 @router.post("/hooks/{project}/{trigger}", tags=["triggers"], status_code=202, response_model_exclude_defaults=True)

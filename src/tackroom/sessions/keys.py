@@ -18,6 +18,9 @@ def require_valid_key(key: str | None) -> None:
 
 
 def task_digest(message: UserSaid) -> str:
+    # An issue's discussion moves on, and it is still the same task.
+    if message.issue:
+        return digest(message.issue.url)
     return digest(message.text.strip() + "".join(image.data for image in message.images))
 
 

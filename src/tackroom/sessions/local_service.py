@@ -61,6 +61,8 @@ class LocalSessionService:
     async def start(self, request: StartRequest, callbacks: "RunCallbacks") -> Result[Any]:
         from tackroom.sessions.inputs import with_input
 
+        if request.issue is not None:
+            request = replace(request, message=await self._issue_as_task(request, callbacks), issue=None)
         message = with_input(request.message, request.input)
         spec = self.load_agent(request.overrides, callbacks.on_note)
         service = self.for_agent(spec)
@@ -152,11 +154,19 @@ class LocalSessionService:
         commit: str | None = None,
         base: str | None = None,
         dirty: bool = False,
+        with_request: bool = False,
         overrides: Overrides = NO_OVERRIDES,
     ) -> Result[Any]:
         from tackroom.sessions.review import continuing
 
         request = await self._resumption(session, None, overrides)
+        link = (await self.get_state(session)).forge.pull_request if with_request else None
+        if link and link.state != "merged":
+            from tackroom.sessions.forge import updating
+
+            if base is not None or dirty:
+                raise UsageError(f"The change follows {link.url}, so --base and --dirty go only with --no-pr.")
+            return await updating.update(self.store, self._dispatcher, request, callbacks, seen=commit)
         return await continuing.update(
             self.store, self._dispatcher, request, callbacks, seen=commit, base=base, dirty=dirty
         )
@@ -324,6 +334,17 @@ class LocalSessionService:
         if note := await catch_up(self.store.home, state):
             on_note(note)
         return await request.checkout(directory)
+
+    async def _issue_as_task(self, request: StartRequest, callbacks: "RunCallbacks") -> UserSaid:
+        from tackroom.runtime.git.project import find_project
+        from tackroom.sessions.forge.local import issue_as_task
+
+        assert request.issue is not None
+        project = find_project(self.scope.directory or Path())
+        own_words = request.message if request.message.text else None
+        return await issue_as_task(
+            self.store.home, project, request.issue, own_words, request.overrides, callbacks.on_note
+        )
 
     async def _resumption(self, session: str, message: str | UserSaid | None, overrides: Overrides) -> "Resumption":
         from tackroom.sessions.dispatcher import Resumption

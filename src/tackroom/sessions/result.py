@@ -17,6 +17,7 @@ from tackroom.core.config.rules import Approvers
 from tackroom.core.frozen import frozen
 from tackroom.core.proof import Proof
 from tackroom.journal.events import Asked, PendingKind
+from tackroom.journal.forge_links import IssueLink, PullRequestLink
 from tackroom.journal.state.attempts import attempts_of
 from tackroom.journal.state.calls import Call
 from tackroom.journal.state.session import State
@@ -124,6 +125,9 @@ class Result(Generic[OutputT]):
     effort: Effort | None = None
     # Where the change stands against its target. That asks git, so only lists, pages and reviews have it.
     change: ChangeStatus | None = None
+    # The issue that it was started for, and its pull request as that was last seen.
+    issue: IssueLink | None = None
+    pull_request: PullRequestLink | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
@@ -206,6 +210,8 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         proof=state.verdict.last_checked.proof if state.verdict.last_checked else None,
         read_only=state.config.read_only,
         effort=state.requests.last_settings.effort,
+        issue=state.forge.issue,
+        pull_request=state.forge.pull_request,
     )
     return _with_attempts(result, state, driven) if state.config.attempts else result
 

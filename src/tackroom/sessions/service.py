@@ -47,6 +47,8 @@ class StartRequest:
     history: tuple[Message, ...] = ()
     # The id to give it, for a front end that must name a session before it exists.
     session: str | None = None
+    # The address of an issue that is the task. `message` then adds to that, and may be empty.
+    issue: str | None = None
 
 
 @frozen
@@ -107,10 +109,12 @@ class SessionService(Protocol):
         commit: str | None = None,
         base: str | None = None,
         dirty: bool = False,
+        with_request: bool = False,
     ) -> Result[Any]:
         """Take in the target and a person's commits, and check again. The agent gets conflicts and new failures.
 
-        `base` names a new target. With `dirty`, the user's uncommitted work comes in too.
+        `base` names a new target. With `dirty`, the user's uncommitted work comes in too. `with_request` has a change
+        that has a pull request take in all that is new there, and push and reply. A server does that by itself.
         """
 
     # Commands. Each is an event, on disk before it returns.

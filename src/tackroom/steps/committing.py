@@ -10,8 +10,9 @@ from dataclasses import replace
 from tackroom.core.config.agent import RecordMode
 from tackroom.core.errors import GitError
 from tackroom.core.workspace import CommitText
+from tackroom.harness.forge_wording import as_description, issue_request
 from tackroom.journal.bundle import Chains, chains_of, lines_of
-from tackroom.journal.events import Published, Recorded, RecordSealed, Warned
+from tackroom.journal.events import Published, Recorded, RecordSealed, UserSaid, Warned
 from tackroom.journal.state.session import State
 from tackroom.policy.grants import grants_for
 from tackroom.steps.run import Run
@@ -58,6 +59,8 @@ async def seal(run: Run) -> None:
     chains = await chains_of(run.journal.store, state.id)
     mode, warnings = await record_mode(run, chains)
     sealed = RecordSealed(record=mode)
+    if state.forge.issue or state.forge.items:
+        sealed = replace(sealed, may_post_answer=await _may_quote_answer(run))
     if state.delivery.published or state.delivery.lacks_update or state.workspace.snapshot.tree != state.origin.tree:
         sealed = replace(sealed, files=await workspace.changes(state.workspace.snapshot))
         if delivery := await workspace.delivery(state.workspace.snapshot, state.delivery.head, _snapshots(chains)):
@@ -103,17 +106,32 @@ async def commit_text(run: Run) -> CommitText:
     state = run.state
     assert state.base
     answers = state.delivery.answers_for(state.conversation.answer)
-    is_local = "local" in (state.started.config.record, state.config.record)
-    # A typed answer is data for a program, and describes no change.
-    if is_local or state.config.contract.output is not None or await _private_content(run):
+    if not await _may_quote_answer(run):
         answers = ()
+    elif state.forge.items:
+        answers = tuple(map(as_description, answers))
     return CommitText(
         answers=answers,
-        request="\n".join(message.text for message in state.conversation.user_messages),
+        request="\n".join(map(_own_words, state.conversation.user_messages)),
         # A server's git identity is not that of whoever started the session.
         author="" if state.config.served else state.base.author,
         is_update=state.delivery.lacks_update and not state.delivery.lacks_revision,
     )
+
+
+async def _may_quote_answer(run: Run) -> bool:
+    """Whether the agent's words may leave the machine, in a commit or a comment."""
+    state = run.state
+    is_local = "local" in (state.started.config.record, state.config.record)
+    # A typed answer is data for a program, and describes no change.
+    return not is_local and state.config.contract.output is None and not await _private_content(run)
+
+
+def _own_words(message: UserSaid) -> str:
+    """A message without what it quotes from a forge, where anybody can name an issue that they want closed."""
+    if message.issue:
+        return issue_request(message.issue.reference)
+    return "" if message.feedback else message.text
 
 
 def trailers_of(state: State) -> tuple[tuple[str, str], ...]:

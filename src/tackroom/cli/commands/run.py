@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 def run(
     task: Annotated[str | None, typer.Argument(metavar="TASK", help="What to do. `-` reads it from stdin.")] = None,
     *,
+    issue: Annotated[
+        str | None, typer.Option(metavar="URL", help="Take this issue and its discussion as the task. TASK adds to it.")
+    ] = None,
     given: Annotated[str | None, typer.Option("--input", metavar="JSON|@FILE", help="`@-` is stdin.")] = None,
     attach: o.Attach = None,
     overrides: "Overrides",
@@ -42,6 +45,7 @@ def run(
     from tackroom.cli.render.live import LiveView
     from tackroom.config.merge import require_consistent
     from tackroom.core.workspace import BranchOptions
+    from tackroom.journal.events import UserSaid
     from tackroom.sessions.attachments import attached
     from tackroom.sessions.inputs import DEFAULT_TASK
     from tackroom.sessions.service import StartRequest
@@ -50,16 +54,22 @@ def run(
     service = open_service(server, repo, project)
     if task is None and given is not None:
         task = DEFAULT_TASK
-    if task is None and not has_terminal():
+    if task is None and issue is not None and attach:
+        task = "See what is attached."
+    if task is None and issue is None and not has_terminal():
         raise UsageError("There is no task.", Hint("Give one in quotes, or `-` to read it from stdin", 'run "Fix it"'))
-    text = typer.prompt("Task", err=True) if task is None else o.message_of(task)
     view = LiveView(service, as_json=as_json, read_only=overrides.read_only)
-    message = attached(text, attach or (), view.timeline.note)
+    message = UserSaid("")
+    if task is not None or issue is None:
+        text = typer.prompt("Task", err=True) if task is None else o.message_of(task)
+        message = attached(text, attach or (), view.timeline.note)
     branches = BranchOptions(base=base, branch=branch)
     value = None if given is None else o.input_of(given)
 
     def start(chosen: "Overrides") -> None:
-        request = StartRequest(message, input=value, overrides=chosen, key=key, dirty=dirty, branches=branches)
+        request = StartRequest(
+            message, input=value, overrides=chosen, key=key, dirty=dirty, branches=branches, issue=issue
+        )
         view.follow(partial(service.start, request))
 
     offering_local_model(overrides, start)

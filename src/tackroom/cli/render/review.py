@@ -43,6 +43,8 @@ def print_standing(printer: Printer, result: Result[Any], *, in_full: bool) -> N
     if is_open and result.branch:
         state: list[Piece] = ["  (", styled_state(result), ")"] if status else []
         printer.line("Branch ", (result.branch, "bold"), *state)
+    if request := result.pull_request:
+        printer.line(f"Pull request {request.url}", ("" if request.state == "open" else f"  ({request.state})", "dim"))
     if status and status.commit and in_full:
         printer.line(
             f"Round {status.round}, commit {status.commit}" + (f", for {status.target}" if status.target else "")
@@ -65,7 +67,14 @@ def review_commands(result: Result[Any], state: State, commit: str | None) -> li
     if result.review != "open" or state.base is None:
         return []
     commands = []
-    if status and status.state in _WHY_UPDATE and (status.state != "failing" or status.failing):
+    if state.config.served and state.config.served.by_pull_request:
+        # The server pushes and updates it by itself, and a person merges it on the forge.
+        pass
+    elif state.forge.open_request:
+        if not state.forge.is_announced:
+            commands.append((f"changes push {session}", "update its pull request"))
+        commands.append((f"changes update {session}", "take in reviews, CI failures and its target"))
+    elif status and status.state in _WHY_UPDATE and (status.state != "failing" or status.failing):
         commands.append((update_command(state, status), _WHY_UPDATE[status.state]))
     elif result.verdict == "needs_review":
         commands += _accept_commands(result, state, named)

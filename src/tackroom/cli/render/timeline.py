@@ -279,6 +279,8 @@ class Timeline:
                 line((f"session {state.id}", "bold"), f", forked from {event.session} at step {event.step}")
             case e.Pushed():
                 self._mark("pushed", "cyan", f"to {event.remote} by {event.by}", event.request_url or "")
+            case e.ForgeSynced() if event.pull_request:
+                self._mark("request", "cyan", event.pull_request.state, event.pull_request.url)
             case e.Commented():
                 self._mark("comment", "cyan", f"by {event.by} {event.place}".strip(), event.text)
             case e.Rechecked():

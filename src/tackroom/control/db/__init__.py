@@ -3,6 +3,7 @@
 from tackroom.control.auth.keys import ServerKeys
 from tackroom.control.db.audit import AuditRepository
 from tackroom.control.db.deliveries import DeliveryRepository
+from tackroom.control.db.forges import ForgeRepository
 from tackroom.control.db.principals import PrincipalRepository
 from tackroom.control.db.projects import ProjectRepository
 from tackroom.control.db.secrets import SecretRepository
@@ -20,6 +21,7 @@ class Repositories:
     def __init__(self, store: Store, keys: ServerKeys) -> None:
         self.audit = AuditRepository(store)
         self.deliveries = DeliveryRepository(store)
+        self.forges = ForgeRepository(store)
         self.jobs = JobQueue(store.database)
         self.notices = NoticeRepository(store)
         self.principals = PrincipalRepository(store)

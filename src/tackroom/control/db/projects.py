@@ -59,6 +59,7 @@ class ProjectRepository(Repository):
             transaction.execute("UPDATE projects SET removed = 1 WHERE name = ?", (name,))
             transaction.execute("DELETE FROM secrets WHERE project = ?", (name,))
             transaction.execute("DELETE FROM deliveries WHERE project = ?", (name,))
+            transaction.execute("DELETE FROM forge_work WHERE project = ?", (name,))
             # `0` is the character after `/`, so the range holds every part of the project.
             sql = "DELETE FROM grants WHERE scope = ? OR (scope > ? AND scope < ?)"
             transaction.execute(sql, (name, f"{name}/", f"{name}0"))

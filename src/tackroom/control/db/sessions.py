@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY
 from typing import Any, Literal
 
 from tackroom.control.auth.rights import EVERYTHING, Caller, scope_of
+from tackroom.control.db import forges
 from tackroom.control.db.base import Repository, exists
 from tackroom.control.errors import Blocked, Conflict
 from tackroom.core.frozen import frozen
@@ -160,14 +161,20 @@ class SessionRepository(Repository):
         """Whether the session has a journal."""
         return bool(await self._database.fetch("SELECT 1 FROM sessions WHERE id = ?", (session,)))
 
-    async def add(self, caller: Caller, job: Job, request: str) -> bool:
-        """Add a session, with the job that starts it. False: another has its key, and nothing was added."""
+    async def add(self, caller: Caller, job: Job, request: str, forge_requests: Sequence[str] = ()) -> bool:
+        """Add a session, with the job that starts it. False: another has its key, and nothing was added.
+
+        `forge_requests` are the labels and mentions on its issue that it answers, so that none starts another.
+        """
         assert job.start and job.start.config.served and job.message
         config = job.start.config
         served = job.start.config.served
         project = served.project
         key = job.start.key
         shown = {"agent": config.name, "model": config.model, "task": job.message.text, "key": key}
+        issue = job.message.issue
+        if issue:
+            shown |= {"issue": issue.url, "asked_by": issue.by}
 
         def insert(transaction: Transaction) -> bool:
             # `|| ''` keeps the database off the project's index, through which it would read all its past sessions.
@@ -183,6 +190,10 @@ class SessionRepository(Repository):
             ).rowcount:
                 return False
             queue.put(transaction, job, replace=True)
+            if issue:
+                forges.add_requests(transaction, project, issue.url, forge_requests or [job.session], job.session)
+            if served.by_pull_request or (issue and issue.by):
+                forges.follow_session(transaction, project, job.session)
             audit.write(
                 transaction, caller.id, "session.started", project, job.session, **shown, behind=caller.behind_id
             )

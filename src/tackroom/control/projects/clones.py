@@ -106,7 +106,7 @@ def checked_source(source: str) -> str:
     return source
 
 
-def _with_source(git: Git, source: str, *arguments: str) -> str:
+def with_source(git: Git, source: str, *arguments: str) -> str:
     """Run a git command that talks to the source. It has the server's own git settings and credentials."""
     with git.spawn(*arguments) as process:
         try:
@@ -123,7 +123,7 @@ def branch_at(home: Path, source: str, wanted: str | None) -> tuple[str, str]:
     """The branch, by default the source's own, and the kind of hash that it uses."""
     name = f"refs/heads/{wanted}" if wanted else "HEAD"
     try:
-        listed = _with_source(Git.users(home), source, "ls-remote", "--symref", "--", source, name)
+        listed = with_source(Git.users(home), source, "ls-remote", "--symref", "--", source, name)
     except GitError as error:
         raise UsageError(f"{error}\nIt must be a git repository that the server may read.") from None
     tip = re.search(rf"^(\w+)\t{re.escape(name)}$", listed, re.MULTILINE)
@@ -254,7 +254,7 @@ class ProjectClone:
                 git.run("config", key, value)
         wanted = f"+refs/heads/{self.branch}:{_FETCHED}"
         # The branch's tags come with it, since builds take their version from them.
-        _with_source(git, self.source, "fetch", "--quiet", "--no-recurse-submodules", "--", self.source, wanted)
+        with_source(git, self.source, "fetch", "--quiet", "--no-recurse-submodules", "--", self.source, wanted)
         commit = git.text("rev-parse", _FETCHED)
         if self.manifest and self.manifest.commit == commit:
             return self.manifest
@@ -287,7 +287,7 @@ class ProjectClone:
 
         def send() -> None:
             with guarding_files(log, self.source, self.branch, self.root, commit):
-                _with_source(self.git, self.source, "push", *options, "--", self.source, *refs)
+                with_source(self.git, self.source, "push", *options, "--", self.source, *refs)
 
         try:
             await off_loop(send)

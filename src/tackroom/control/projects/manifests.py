@@ -8,13 +8,14 @@ from dataclasses import field
 
 from tackroom.config.load import declared_config, find_manifest, with_files
 from tackroom.config.overrides import Overrides
-from tackroom.config.trust import grants_of, is_project_content, owner_of
+from tackroom.config.trust import forge_grant, grants_of, is_project_content, owner_of
 from tackroom.control.policy.confinement import not_servable, require_confined
 from tackroom.core.config.agent import CLAUDE_SETTINGS, AgentConfig
 from tackroom.core.errors import TackroomError, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.manifest import FILE_NAME
 from tackroom.manifest.events import TriggerKeys
+from tackroom.manifest.forge import ForgeKeys
 from tackroom.manifest.load import Manifest
 from tackroom.runtime.git.project import Project
 
@@ -34,6 +35,14 @@ class ProjectManifest:
     triggers: dict[str, TriggerKeys] = field(default_factory=dict)
     grants: tuple[str, ...] = ()
     instructions: dict[str, list[str]] = field(default_factory=dict)
+    forge: ForgeKeys | None = None
+    # Those of `grants` that the server needs, to work on the forge.
+    forge_grants: tuple[str, ...] = ()
+
+    @property
+    def has_pull_requests(self) -> bool:
+        """Whether changes become pull requests. It needs no trust, since it only takes a way to merge away."""
+        return bool(self.forge and self.forge.service and self.forge.pull_requests)
 
     def agent(self, name: str | None) -> AgentConfig:
         if problem := self.problem or self.problems.get(name or self.default or ""):
@@ -89,6 +98,23 @@ def webhook_secrets(grants: Iterable[str], trigger: str) -> list[str]:
     return [found[1] for found in map(sentence.match, grants) if found]
 
 
+def _forge_grants(forge: ForgeKeys | None, default: str | None) -> tuple[str, ...]:
+    if forge is None:
+        return ()
+    grants = [forge_grant(forge.config())]
+    if forge.service:
+        who = f"the agent {forge.agent or default} as service:{forge.service.lower()}"
+        called = f"@{forge.mention}" if forge.mention else "its account"
+        cause = f"add the label {json.dumps(forge.label, ensure_ascii=False)} or mention {called}"
+        grants.append(f"forge: start {who}, and post its answers, when people with write access there {cause}")
+    if forge.service and forge.pull_requests:
+        rounds = f"for up to {forge.rounds} rounds of feedback each"
+        grants.append(
+            f"forge: push every change as a pull request, and go on as service:{forge.service.lower()} {rounds}"
+        )
+    return tuple(grants)
+
+
 def read_manifest(project: Project, commit: str) -> ProjectManifest:
     try:
         manifest = find_manifest(project, None)
@@ -120,13 +146,16 @@ def _served_manifest(project: Project, manifest: Manifest, commit: str) -> Proje
     triggers = manifest.keys.triggers
     grants = [grant for grant in grants_of(manifest, root) if owner_of(grant).removeprefix("agent ") not in problems]
     grants += [*_prices(manifest), *(trigger_grant(name, trigger, default) for name, trigger in triggers.items())]
+    forge_grants = _forge_grants(manifest.keys.forge, default)
     return ProjectManifest(
         commit,
+        forge=manifest.keys.forge,
+        forge_grants=forge_grants,
         agents=agents,
         problems=problems,
         default=default,
         triggers=triggers,
-        grants=tuple(grants),
+        grants=tuple(dict.fromkeys((*grants, *forge_grants))),
         instructions=files,
     )
 

@@ -11,6 +11,7 @@ from tackroom.config.trust import connector_of, reads_knowledge
 from tackroom.control.auth.rights import EVERYTHING, PROJECT_NAME, Caller, scope_of, scopes_used, secrets_of
 from tackroom.control.db.projects import ProjectRow, no_such_project
 from tackroom.control.errors import Conflict, Forbidden, Hidden
+from tackroom.control.forge.overview import ProjectForge, forge_overview
 from tackroom.control.paging import Paged, by_name
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.enforcement import enforce
@@ -45,6 +46,7 @@ class Project:
     trusted: list[str]
     untrusted: list[str]
     triggers: list[Trigger]
+    forge: ProjectForge | None = None
 
 
 @frozen
@@ -77,7 +79,7 @@ async def find_project(plane: ControlPlane, caller: Caller, name: str) -> Projec
 async def listed(plane: ControlPlane, caller: Caller, limit: int, before: str | None) -> Paged[Project]:
     visible = [each for each in await plane.db.projects.all() if caller.sees(each.name)]
     page = by_name(visible, limit, before, lambda each: each.name)
-    return Paged([_shown(plane, caller, each) for each in page.items], page.next)
+    return Paged([await _shown(plane, caller, each) for each in page.items], page.next)
 
 
 async def get(plane: ControlPlane, caller: Caller, name: str, *, fetch: bool = False) -> Project:
@@ -86,10 +88,10 @@ async def get(plane: ControlPlane, caller: Caller, name: str, *, fetch: bool = F
     clone = plane.clones.of(project)
     with suppress(GitError):
         await (clone.fresh() if fetch else clone.known())
-    return _shown(plane, caller, project)
+    return await _shown(plane, caller, project)
 
 
-def _shown(plane: ControlPlane, caller: Caller, project: ProjectRow) -> Project:
+async def _shown(plane: ControlPlane, caller: Caller, project: ProjectRow) -> Project:
     clone = plane.clones.of(project)
     manifest = clone.manifest or ProjectManifest("")
     shown = Project(
@@ -117,7 +119,8 @@ def _shown(plane: ControlPlane, caller: Caller, project: ProjectRow) -> Project:
         for name, trigger in manifest.triggers.items()
     ]
     untrusted = [grant for grant in manifest.grants if grant not in project.trusted]
-    return replace(shown, trusted=list(project.trusted), untrusted=untrusted, triggers=triggers)
+    forge = await forge_overview(plane, project, manifest)
+    return replace(shown, trusted=list(project.trusted), untrusted=untrusted, triggers=triggers, forge=forge)
 
 
 async def agents(plane: ControlPlane, caller: Caller, name: str, limit: int, before: str | None) -> Paged[Agent]:

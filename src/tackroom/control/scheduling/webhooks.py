@@ -88,7 +88,7 @@ async def _verified(
     values = await plane.db.secrets.values(project.name) if secrets else {}
     for secret in secrets:
         if (identity := verified_delivery(values.get(secret, ""), headers, body)) is not None:
-            payload = _payload(headers, body)
+            payload = payload_of(headers, body)
             return DeliveryRow(
                 project=project.name,
                 key=f"webhook {name} {digest(identity)[:32]}",
@@ -101,7 +101,7 @@ async def _verified(
     return None
 
 
-def _payload(headers: Mapping[str, str], body: bytes) -> Any:
+def payload_of(headers: Mapping[str, str], body: bytes) -> Any:
     """The session's input: JSON, also as GitHub's form sends it. Anything else is text."""
     text = decode_text(body, errors="replace")
     if headers.get("content-type", "").startswith("application/x-www-form-urlencoded"):

@@ -28,11 +28,13 @@ from tackroom.core.messages import Image
 from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Commented, Rechecked, UserSaid
 from tackroom.journal.log import Journal
+from tackroom.journal.state.session import State
 from tackroom.runtime.blocking import off_loop
 from tackroom.sessions.inputs import user_message
 from tackroom.sessions.result import Result, with_change
 from tackroom.sessions.review import changes, rejecting
 from tackroom.sessions.review.actions import require_allowed
+from tackroom.sessions.review.ci_files import unpushed_ci_edits
 from tackroom.sessions.review.edited_tests import EditedTests, edited_tests, needs_review
 from tackroom.sessions.review.images import AttachedImage, attached_images, image_read_by
 from tackroom.sessions.review.status import inspect
@@ -51,6 +53,9 @@ class ServedChange:
 
     `comments` await a revision. Where there are `edited_tests`, the change needs review, and a merge must accept them.
     `images` are those that the agent attached. The bytes of each are in the `call_ended` event of its call.
+
+    A change that is merged `by_pull_request` is pushed by itself, unless it has `held_ci_files`: a person must allow
+    that push. `forge_problem` is why its pull request is not up to date.
     """
 
     session: Result[Any]
@@ -65,6 +70,9 @@ class ServedChange:
     is_stale: bool
     edited_tests: EditedTests | None = None
     images: tuple[AttachedImage, ...] = ()
+    by_pull_request: bool = False
+    held_ci_files: tuple[str, ...] = ()
+    forge_problem: str | None = None
 
 
 async def journal_with_a_change(plane: ControlPlane, row: SessionRow) -> Journal:
@@ -111,10 +119,20 @@ async def get(plane: ControlPlane, caller: Caller, name: str, since: int | None 
         is_stale=clone is None or clone.is_stale,
         edited_tests=edits,
         images=attached_images(state),
+        by_pull_request=served_of(state.config).by_pull_request,
+        held_ci_files=await off_loop(lambda: _held_ci_files(state, found.status, clone)),
+        forge_problem=await plane.db.forges.problem_of(row.project, row.id),
     )
     if clone:
         await record_outside_merge(plane, journal, clone, found.status)
     return change
+
+
+def _held_ci_files(state: State, status: ChangeStatus, clone: ProjectClone | None) -> tuple[str, ...]:
+    is_unpushed = served_of(state.config).by_pull_request and not state.forge.is_pushed and not state.review.reviewed
+    if not (is_unpushed and clone and state.base and status.commit and clone.git.commit(status.commit)):
+        return ()
+    return unpushed_ci_edits(clone.git, status.commit, base=state.base.commit, remote_tip=state.forge.remote_tip)
 
 
 async def get_image(plane: ControlPlane, caller: Caller, name: str, call: str) -> Image:

@@ -1,6 +1,7 @@
 """Starting a served session. It is checked and queued at once, and begins when the scheduler has room."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,7 @@ from tackroom.core.config.agent import AgentConfig, Served
 from tackroom.core.errors import UsageError
 from tackroom.core.tool import Intent
 from tackroom.core.util.ids import digest, new_session_id
+from tackroom.journal.events import UserSaid
 from tackroom.models import check_model_name, model_from_environment
 from tackroom.policy.decide import hidden_from_search
 from tackroom.runtime.git.project import Project
@@ -30,17 +32,21 @@ from tackroom.sessions.result import Result
 from tackroom.sessions.storage.queue import Job, SessionStart
 from tackroom.steps.authorise import decide_call
 
+# In USD, for an agent that has no budget of its own. A forge sets a session going again with nobody watching it.
+FORGE_BUDGET = 20.0
+
 
 async def start(
     plane: ControlPlane,
     caller: Caller,
     project: str,
     agent: str | None,
-    task: str | None,
+    task: str | UserSaid | None,
     *,
     input: Any = None,
     key: str | None = None,
     overrides: Overrides = NO_OVERRIDES,
+    forge_requests: Sequence[str] = (),
     by_trigger: bool = False,
 ) -> tuple[Result[Any], bool]:
     """Queue a session, and say whether it is new. A key that was used before gives its session, and starts nothing.
@@ -57,9 +63,12 @@ async def start(
     message = replace(with_input(task, input), by=caller.id)
     for scope in scopes_used(project, config):
         caller.require("operator", scope)
-    config = await _configured(plane, config, manifest, clone.project, overrides, Served(project, caller.responsible))
+    served = Served(project, caller.responsible, by_pull_request=manifest.has_pull_requests and not overrides.read_only)
+    config = await _configured(plane, config, manifest, clone.project, overrides, served)
+    if config.limits.budget is None and (served.by_pull_request or forge_requests):
+        config = replace(config, limits=replace(config.limits, budget=FORGE_BUDGET))
     spec = AgentSpec(config, clone.project)
-    request = _request_digest(message.text, config)
+    request = _request_digest(message.issue.url if message.issue else message.text, config)
     require_valid_input(spec, message.input)
     keys.require_valid_key(key)
     if key and key.startswith(("cron ", "webhook ")) and not by_trigger:
@@ -68,7 +77,7 @@ async def start(
     if earlier is None:
         await admit(plane, config)
         job = Job(session=new_session_id(), pool=config.pool, start=SessionStart(config, key=key), message=message)
-        if await plane.db.sessions.add(caller, job, request):
+        if await plane.db.sessions.add(caller, job, request, forge_requests):
             plane.events.scheduler_wake.set()
             return await latest_result(plane, job.session), True
         earlier = await plane.db.sessions.with_key(project, config.name, key)

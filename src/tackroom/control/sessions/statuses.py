@@ -52,6 +52,9 @@ async def record_outside_merge(
     reviewed = journal.state.review.reviewed
     if status.state != "merged" or (reviewed and reviewed.action == "merged"):
         return
+    # The forge says who merged a pull request.
+    if journal.state.forge.open_request:
+        return
     # Whoever holds the session may be merging it right now, and is about to record that under their own name.
     if await plane.store.locks.is_held(session):
         return

@@ -147,6 +147,8 @@ class Served:
     starter: str
     # The grants that an admin had to trust.
     trusted: tuple[str, ...] = ()
+    # Its change is reviewed and merged as a pull request, and never by the server.
+    by_pull_request: bool = False
 
 
 def project_key(project: str, identity: str, served: Served | None = None) -> str:

@@ -1,4 +1,4 @@
-"""A project's forge, which is the site that has its issues and pull requests, and what a journal keeps of them."""
+"""A project's forge, which is the site that has its issues and pull requests."""
 
 from dataclasses import KW_ONLY
 from typing import Literal
@@ -29,3 +29,13 @@ class ForgeConfig:
     _: KW_ONLY
     token_env: str | None = None
     app: GitHubApp | None = None
+
+    @property
+    def secret_env(self) -> str | None:
+        """The variable that holds its token or its App's key, if one is named."""
+        return self.app.key_env if self.app else self.token_env
+
+
+# Those that are known from a remote's address alone, and the variables that their own tools read a token from.
+PUBLIC_FORGES: dict[ForgeKind, str] = {"github": "https://github.com", "gitlab": "https://gitlab.com"}
+USUAL_VARIABLES = {"https://github.com": ("GH_TOKEN", "GITHUB_TOKEN"), "https://gitlab.com": ("GITLAB_TOKEN",)}

@@ -140,6 +140,7 @@ class DeliveryState:
     recorded: bool = False
     # What the record of the latest seal holds. One that is `local` never leaves the machine.
     record: RecordMode = "local"
+    may_post_answer: bool = False
     published: e.Published | None = None
     rounds: list[Round] = field(default_factory=list)
     # The commit that the next one goes on top of: the last that was published, or a person's that was taken in.
@@ -201,6 +202,7 @@ class DeliveryState:
             self.sealed_rounds[entry_hash] = len(self.rounds) - 1
         self.seal = entry_hash
         self.recorded = False
+        self.may_post_answer = event.may_post_answer
         # A seal that names no mode left out content only if the session began so, and took all else along.
         self.record = event.record or ("digests" if first_mode == "digests" else "local")
 

@@ -13,6 +13,7 @@ from tackroom.journal import events as e
 from tackroom.journal.state.calls import MOVES, Call, Phase
 from tackroom.journal.state.change import DeliveryState, VerdictState
 from tackroom.journal.state.conversation import TurnState
+from tackroom.journal.state.forge import ForgeState
 from tackroom.journal.state.session import State
 
 WARN_AT_REPEATS = 3
@@ -31,6 +32,7 @@ _OFF_THE_CLOCK = (
     e.Stopped,
     e.Notified,
     e.Pushed,
+    e.ForgeSynced,
     e.Forked,
     e.Moved,
     e.ModeChanged,
@@ -142,12 +144,13 @@ def _reduce(state: State, entry: e.Entry) -> None:
             _stopped(state, event)
         case e.Warned():
             state.warnings.apply(event)
-        case e.SandboxReady() | e.Notified() | e.Pushed():
+        case e.SandboxReady() | e.Notified():
             pass
 
         # The conversation.
         case e.UserSaid():
             _user_said(state, event)
+            state.forge.apply(event, entry.at)
         case e.Noted():
             _noted(state, event)
         case e.RequestStarted():
@@ -224,14 +227,18 @@ def _reduce(state: State, entry: e.Entry) -> None:
             state.workspace.apply(event)
             state.updates.apply(event)
             state.delivery.lacks_edits = True
+            state.forge.note_edit()
         case e.Updated():
             _updated(state, event)
+            state.forge.apply(event, entry.at)
         case e.Checked():
+            state.forge.note_answer(state.conversation.answer)
             state.verdict.apply(event)
             state.updates.apply(event)
             state.delivery.seal = None
         case e.RecordSealed():
             state.delivery.seal_with(entry.hash, event, state.started.config.record, is_published=state.is_published)
+            state.forge.apply(event, entry.at)
         case e.Recorded():
             state.delivery.recorded = True
         case e.Published():
@@ -240,6 +247,8 @@ def _reduce(state: State, entry: e.Entry) -> None:
             state.review.apply(event, state.workspace.snapshot, state.origin)
         case e.Commented() | e.Rechecked() | e.Reviewed() | e.Reopened():
             state.review.apply(event, state.workspace.snapshot, state.origin)
+        case e.Pushed() | e.ForgeSynced():
+            state.forge.apply(event, entry.at)
         case _:
             assert_never(event)
 
@@ -298,6 +307,7 @@ def _forked(state: State, event: e.Forked, at: float) -> None:
     state.network.unused_approvals = {}
     state.verdict = VerdictState(judging=state.verdict.judging)
     state.delivery = DeliveryState(lacks_edits=state.delivery.lacks_edits)
+    state.forge = ForgeState(issue=state.forge.issue)
     state.review.taken = event.taken
     state.review.taken_from = event.taken_from or state.origin
     if state.base:

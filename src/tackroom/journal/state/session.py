@@ -15,6 +15,7 @@ from tackroom.journal.events import Asked, Ending, Forked, Halted, RequestStarte
 from tackroom.journal.state.calls import Approvals, Call, CallHistory, NetworkState
 from tackroom.journal.state.change import DeliveryState, ReviewState, UpdateState, VerdictState, WorkspaceState
 from tackroom.journal.state.conversation import ConversationState, RequestState, TurnState
+from tackroom.journal.state.forge import ForgeState
 from tackroom.journal.state.guest import GuestState
 
 
@@ -94,6 +95,7 @@ class State:
     verdict: VerdictState = field(default_factory=VerdictState)
     delivery: DeliveryState = field(default_factory=DeliveryState)
     review: ReviewState = field(default_factory=ReviewState)
+    forge: ForgeState = field(default_factory=ForgeState)
 
     @property
     def ancestors(self) -> tuple[str, ...]:

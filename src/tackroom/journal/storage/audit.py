@@ -62,7 +62,11 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
 
     match event := entry.event:
         case e.UserSaid(by=str(by)) if state.conversation.task is not None:
-            record(by, "change.revised" if event.revises else "session.steered", text=event.text)
+            people = ", ".join(dict.fromkeys(item.by for item in event.feedback if item.by))
+            is_revision = event.revises or event.feedback
+            record(by, "change.revised" if is_revision else "session.steered", text=event.text, asked_by=people)
+        case e.Pushed():
+            record(event.by, "change.pushed", commit=event.commit, to=event.remote)
         case e.Answered():
             call = next(call for call, asked in state.waiting(entry.at) if asked.id == event.id)
             shown = {"tool": call.tool, "arguments": event.arguments or call.arguments, "text": event.text}

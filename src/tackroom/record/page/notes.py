@@ -238,4 +238,6 @@ def _by_runtime(event: e.Event, traffic: Mapping[int, Traffic]) -> list[Note]:
             return [Note("branch", code=event.branch.name, aside=event.branch.commit[:12])]
         case e.Pushed():
             return [Note("pushed", "info", f"to {event.remote} by {event.by}", aside=event.request_url or "")]
+        case e.ForgeSynced() if event.pull_request:
+            return [Note("pull request", "info", event.pull_request.state, aside=event.pull_request.url)]
     return []

@@ -103,7 +103,7 @@ def _facts(record: Record, transcript: Transcript) -> dict[str, str]:
     ends = (
         entry.at
         for entry in reversed(record.entries[state.id])
-        if not isinstance(entry.event, e.Pushed | e.Commented | e.Rechecked | e.Reviewed | e.Reopened)
+        if not isinstance(entry.event, e.Pushed | e.ForgeSynced | e.Commented | e.Rechecked | e.Reviewed | e.Reopened)
     )
     if totals.usd is None:
         cost = "unknown"

@@ -79,6 +79,13 @@ class ChangeBranch:
                 )
         self.store.git.run("update-ref", self._seen_ref, branch.commit)
 
+    def hand_over(self, branch: Branch, tip: str | None, *, origin: str) -> None:
+        """Move the branch from `tip` to people's commits that began at `origin`. Our later ones wait in the store."""
+        # First, or after a crash the move would pass for a reset that dropped those later commits.
+        self.store.git.run("update-ref", self._seen_ref, origin)
+        update = ("update-ref", "-m", "tackroom: follow the remote", f"refs/heads/{branch.name}", branch.commit)
+        self.user.configured(DURABLE).run(*update, tip or "")
+
     @property
     def _seen_ref(self) -> str:
         return self.store.ref(self.session, "seen")

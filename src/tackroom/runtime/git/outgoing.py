@@ -32,15 +32,16 @@ class OutgoingPush:
 
 
 def outgoing(
-    user: Git, base: Base, branch: Branch, published: Sequence[PublishedCommit], remote: str
+    user: Git, base: Base, branch: Branch, published: Sequence[PublishedCommit], remote: str, kept: Sequence[str] = ()
 ) -> OutgoingPush | None:
     """Work out what a push of `branch` would send. Raises `UsageError` if it would publish a dropped commit.
 
     Returns None if the user has merged the branch and then rewritten it, so that their own branch is what there is to
-    push.
+    push. `kept` are commits that the remote has on no branch, as it has those of a pull request that was squashed.
     """
     remote_tips = _branches_of(user, remote)
-    listing = _rev_list(user, branch.commit, remote_tips.values(), "--format=%H %h %s", "--no-commit-header")
+    held = [*remote_tips.values(), *filter(user.commit, kept)]
+    listing = _rev_list(user, branch.commit, held, "--format=%H %h %s", "--no-commit-header")
     commits = dict(line.split(" ", 1) for line in listing)
     own = _own_branches(user, base)
 
@@ -80,14 +81,18 @@ def _rev_list(user: Git, tip: str, without: Iterable[str], *options: str) -> lis
     ]
 
 
+def push_address(user: Git, remote: str) -> str:
+    """How to name, in a command that reads, the place that a push to the remote goes to."""
+    address = user.text("remote", "get-url", "--push", remote)
+    return remote if address == user.text("remote", "get-url", remote) else address
+
+
 def _branches_of(user: Git, remote: str) -> dict[str, str]:
     """The tip of each of the remote's branches. One whose commit is not here counts as it was last fetched.
 
     The remote is asked, since what was last fetched may be gone from it.
     """
-    address = user.text("remote", "get-url", "--push", remote)
-    where = remote if address == user.text("remote", "get-url", remote) else address
-    listing = Git.as_user(user.directory).attempt("ls-remote", "--heads", "--", where)
+    listing = Git.as_user(user.directory).attempt("ls-remote", "--heads", "--", push_address(user, remote))
     if listing.returncode:
         raise GitError(f"git cannot reach {remote}, and nothing was sent:\n{output_text(listing.stderr)}")
     lines = (line.partition("\trefs/heads/") for line in display_text(listing.stdout).splitlines())
@@ -106,6 +111,8 @@ def _own_branches(user: Git, base: Base) -> list[str]:
     If the branch that the session began on exists, it alone counts. Any other may be a backup from before a rewrite.
     """
     if base.branch and (tip := user.commit(f"refs/heads/{base.branch}")):
+        return [tip]
+    if base.target.startswith("refs/remotes/") and (tip := user.commit(base.target)):
         return [tip]
     return [*user.text("rev-parse", "--exclude=tackroom/*", "--branches").split(), *_head(user)]
 

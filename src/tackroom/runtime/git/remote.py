@@ -1,8 +1,5 @@
-"""The user's remote, reached as the user would: with their credentials, their hooks, and their `gh` or `glab`."""
+"""The user's remote, reached as the user would: with their credentials and their hooks."""
 
-import re
-import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,11 +7,11 @@ from tackroom.core.errors import GitError, Hint, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, Branch
 from tackroom.runtime.git.command import Git, output_text
-from tackroom.runtime.git.outgoing import OutgoingPush, PublishedCommit, outgoing
+from tackroom.runtime.git.outgoing import OutgoingPush, PublishedCommit, outgoing, push_address
 from tackroom.runtime.git.publish import RECORDS, Publisher, record_refspec
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 
-_REQUEST_SECONDS = 120
+_NO_SUCH_REF = 2
 
 
 @frozen
@@ -43,7 +40,15 @@ class GitRemote:
     def record_ref(self) -> str:
         return RECORDS + self.publisher.session
 
-    def outgoing(self, commits: Sequence[PublishedCommit], *, even_if_deleted: bool) -> OutgoingPush | None:
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether it is on another machine, and so may be on a forge."""
+        address = self.publisher.user.text("remote", "get-url", "--push", self.name)
+        return ":" in address.partition("/")[0] and not address.startswith("file:")
+
+    def outgoing(
+        self, commits: Sequence[PublishedCommit], *, even_if_deleted: bool, merged_tips: Sequence[str]
+    ) -> OutgoingPush | None:
         """What a push would send: the session's latest branch as the user has it, with any commits of their own."""
         published = commits[-1].branch
         user = self.publisher.user
@@ -56,7 +61,7 @@ class GitRemote:
         if tip is None:
             self.publisher.deliver(published.commit)
         branch = Branch(published.name, tip or published.commit)
-        return outgoing(user, self.publisher.base, branch, published=commits, remote=self.name)
+        return outgoing(user, self.publisher.base, branch, published=commits, remote=self.name, kept=merged_tips)
 
     def push(self, branch: Branch | None, *, with_record: bool) -> None:
         """Push the branch and the record atomically: both arrive, or neither."""
@@ -74,54 +79,21 @@ class GitRemote:
                 f"git did not push to {self.name}, and nothing was sent:\n{output_text(done.stdout + done.stderr)}"
             )
 
-    def _first_commit(self, branch: Branch) -> str:
-        """The commit that says what the change is for. Later ones revise it, or bring it up to date."""
-        base = self.publisher.base
-        since = [f"^{base.commit}"] if base.commit else []
-        naming = ("--fixed-strings", f"--grep=Tackroom-Session: {self.publisher.session}")
-        own = self.publisher.user.text("rev-list", "--no-merges", "--reverse", *naming, branch.commit, *since, "--")
-        return own.partition("\n")[0] or branch.commit
 
-    def open_request(self, branch: Branch, description: str) -> tuple[str | None, str | None]:
-        """Open a pull request with `gh` or `glab`, and return its URL and None, or None and why there is none.
+def fetch_branch(root: Path, remote: str, branch: str, *, pushed_to: bool = False) -> str | None:
+    """Fetch one branch of a remote as the user would, and return its tip. None: the remote has no such branch.
 
-        Both are None where the user has neither program.
-        """
-        base = self.publisher.base
-        # The title says no more than the branch does.
-        title = self.publisher.user.subject_of(self._first_commit(branch))
-        commands = {
-            "gh": ["pr", "create", f"--head={branch.name}", f"--title={title}", f"--body={description}"],
-            "glab": [
-                "mr",
-                "create",
-                "--yes",
-                f"--source-branch={branch.name}",
-                f"--title={title}",
-                f"--description={description}",
-            ],
-        }
-        address = self.publisher.user.text("remote", "get-url", "--push", self.name)
-        if "gitlab" in address:
-            candidates = ["glab"]
-        elif "github" in address:
-            candidates = ["gh"]
-        else:
-            candidates = list(commands)
-        program = next(filter(shutil.which, candidates), None)
-        if not program:
-            return None, None
-        target_option = "--base" if program == "gh" else "--target-branch"
-        into = [f"{target_option}={base.branch}"] if base.branch else []
-        argv = [word.replace("\0", " ") for word in (program, *commands[program], *into)]
-        try:
-            done = subprocess.run(argv, cwd=base.root, input=b"", capture_output=True, timeout=_REQUEST_SECONDS)
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return None, f"{program} did not finish ({type(error).__name__})."
-        output = output_text(done.stdout + done.stderr)
-        found = re.search(r"https?://\S+/(?:pull|merge_requests)/\d+", output)
-        if found and (done.returncode == 0 or "already exists" in output):
-            return found[0], None
-        if done.returncode or output:
-            return None, f"{program} says: {output}"
-        return None, None
+    With `pushed_to`, it is asked at the address that a push goes to.
+    """
+    user = Git.users(root)
+    source = push_address(user, remote) if pushed_to else remote
+    ref = f"refs/heads/{branch}"
+    tracking = f"refs/remotes/{remote}/{branch}"
+    options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
+    git = Git.as_user(root)
+    done = git.attempt("fetch", *options, "--", source, f"+{ref}:{tracking}")
+    if not done.returncode:
+        return user.commit(tracking)
+    if git.attempt("ls-remote", "--exit-code", "--", source, ref).returncode == _NO_SUCH_REF:
+        return None
+    raise GitError(f"git cannot fetch {branch} from {remote}:\n{output_text(done.stderr)}")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
+from tackroom.control.forge.pushing import allow_push
 from tackroom.control.paging import Paged
 from tackroom.control.sessions import checking, commands, merging, review
 from tackroom.control.sessions.merge_commits import MergeStyle
@@ -43,6 +44,10 @@ class Merge(Body):
     @property
     def style(self) -> MergeStyle:
         return MergeStyle(squash=self.squash, message=self.message)
+
+
+class Push(Body):
+    commit: Word = Field(description="The `commit` of the change whose `held_ci_files` you have read.")
 
 
 class Rejection(Seen):
@@ -100,6 +105,12 @@ async def merge_change(plane: Plane, caller: CurrentCaller, session: str, body: 
     return await merging.merge(
         plane, caller, session, body.commit, body.style, accept_test_edits=body.accept_test_edits
     )
+
+
+@router.post("/{session}/push")
+async def push_change(plane: Plane, caller: CurrentCaller, session: str, body: Push) -> Result[Any]:
+    """Allow the push of a change that edits what CI runs. Any other goes to its pull request by itself."""
+    return await allow_push(plane, caller, session, body.commit)
 
 
 @router.post("/{session}/reject")

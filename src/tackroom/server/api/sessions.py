@@ -9,6 +9,7 @@ from pydantic import Field
 
 from tackroom.config.overrides import Overrides
 from tackroom.control.db.sessions import Only
+from tackroom.control.forge.issues import issue_as_task
 from tackroom.control.paging import Paged
 from tackroom.control.sessions import commands, inbox, starting, streaming
 from tackroom.control.sessions.results import find_session
@@ -16,7 +17,7 @@ from tackroom.core.attempts import MAX_ATTEMPTS
 from tackroom.core.config.model_settings import ChosenEffort
 from tackroom.core.config.rules import Rule
 from tackroom.core.errors import UsageError
-from tackroom.journal.events import Answer
+from tackroom.journal.events import Answer, UserSaid
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, WithLimits, Word, Words
 from tackroom.server.context import CurrentCaller, Plane, credential_of
 from tackroom.server.streams import Stream, as_events
@@ -33,6 +34,7 @@ class NewSession(WithLimits):
     project: Word
     agent: Word | None = None
     task: str | None = None
+    issue: Remark | None = Field(default=None, description="The address of one of the project's issues, as the task.")
     input: Any = None
     key: Word | None = Field(default=None, description="The same key again gives the same session.")
     model: Annotated[Word, Field(max_length=200)] | None = None
@@ -100,8 +102,11 @@ async def start_session(
     if body.key and idempotency_key not in (None, body.key):
         raise UsageError("`key` and the Idempotency-Key header differ. Give one of them.")
     key = body.key or idempotency_key
+    task: str | UserSaid | None = body.task
+    if body.issue is not None:
+        task = await issue_as_task(plane, caller, body.project, body.agent, body.issue, body.task)
     result, is_new = await starting.start(
-        plane, caller, body.project, body.agent, body.task, input=body.input, key=key, overrides=body.overrides
+        plane, caller, body.project, body.agent, task, input=body.input, key=key, overrides=body.overrides
     )
     response.status_code = 201 if is_new else 200
     return result

@@ -8,12 +8,13 @@ from urllib.parse import unquote
 from fastapi import APIRouter, Response
 from pydantic import Field
 
+from tackroom.control.forge.pushing import allow_push
 from tackroom.control.sessions import checking, merging, review
 from tackroom.control.sessions.results import find_session
 from tackroom.journal.events import Commented
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.api.bodies import Body
-from tackroom.server.api.changes import Comment, Merge, Rejection, Revision, Seen
+from tackroom.server.api.changes import Comment, Merge, Push, Rejection, Revision, Seen
 from tackroom.server.console.browser import Browser
 from tackroom.server.console.fields import read
 from tackroom.server.console.pages import address, page
@@ -118,6 +119,13 @@ async def merge(browser: Browser, session: str) -> Response:
     )
     is_ours = result.change is not None and result.change.by == browser.caller.id
     return browser.redirect(f"/changes/{result.session}", "Merged." if is_ours else "It was merged already.")
+
+
+@router.post("/{session}/push")
+async def push(browser: Browser, session: str) -> Response:
+    browser.form_page = partial(show_change, browser, session)
+    result = await allow_push(browser.plane, browser.caller, session, read(Push, browser.form).commit)
+    return browser.redirect(f"/changes/{result.session}", "Pushed.")
 
 
 @router.post("/{session}/reject")

@@ -21,6 +21,7 @@ _LEFT_BEHIND = (
     e.Recorded,
     e.Published,
     e.Pushed,
+    e.ForgeSynced,
     e.Commented,
     e.Rechecked,
     e.Reviewed,

@@ -15,6 +15,9 @@ def require_allowed(
     """Raise `ChangeMoved` unless the change's state allows the action, and it is the commit that was `seen`."""
     session = state.id
     is_forced = force and action == "merge" and status.state in FORCED_MERGES
+    if action == "merge" and state.config.served and state.config.served.by_pull_request:
+        where = f": {state.forge.pull_request.url}" if state.forge.pull_request else ", once it is open."
+        raise ChangeMoved(f"This project merges by pull request, so a person merges the change on its forge{where}")
     if action not in status.actions and not is_forced:
         if action == "reopen" and status.state != "merged":
             raise ChangeMoved(f"The change of session {session} is not rejected, so there is nothing to reopen.")

@@ -35,14 +35,14 @@ async def resume(store: Store, dispatcher: Dispatcher, request: Resumption, call
         # The dispatcher knows what to do with a session that is running.
         with suppress(SessionBusy):
             await _take_in(store, request, UpdateRequest("follow_up", current_user()), callbacks)
-    return await _drive(store, dispatcher, request, callbacks)
+    return await drive(store, dispatcher, request, callbacks)
 
 
 async def revise(
     store: Store, dispatcher: Dispatcher, request: Resumption, callbacks: RunCallbacks, *, seen: str | None
 ) -> Result[Any]:
     await _take_in(store, request, UpdateRequest("revision", current_user()), callbacks, seen)
-    return await _with_status(store, await _drive(store, dispatcher, request, callbacks))
+    return await with_status(store, await drive(store, dispatcher, request, callbacks))
 
 
 async def update(
@@ -58,7 +58,7 @@ async def update(
     """Update a change. It first completes whatever was cut off, so after a kill it can simply be run again."""
     state = (await Journal.open(store, request.session)).state
     if state.base and seen is None and is_mid_work(state):
-        result = await _drive(store, dispatcher, request, callbacks)
+        result = await drive(store, dispatcher, request, callbacks)
         if result.status != "finished":
             callbacks.on_note(
                 "The session is in the middle of its work, so nothing was taken in. Update it after that."
@@ -67,10 +67,10 @@ async def update(
     asked = UpdateRequest("update", current_user(), base=base, dirty=dirty)
     if not await _take_in(store, request, asked, callbacks, seen):
         callbacks.on_note("There is nothing new to take in.")
-    return await _with_status(store, await _drive(store, dispatcher, request, callbacks))
+    return await with_status(store, await drive(store, dispatcher, request, callbacks))
 
 
-async def _drive(store: Store, dispatcher: Dispatcher, request: Resumption, callbacks: RunCallbacks) -> Result[Any]:
+async def drive(store: Store, dispatcher: Dispatcher, request: Resumption, callbacks: RunCallbacks) -> Result[Any]:
     """Resume, until the change's branch holds both the session's latest commit and every commit of a person's."""
     result = await dispatcher.resume(request, callbacks)
     for _ in range(_MOST_UPDATES):
@@ -91,24 +91,31 @@ async def _take_in(
     store: Store, resumption: Resumption, request: UpdateRequest, callbacks: RunCallbacks, seen: str | None = None
 ) -> bool:
     """Merge in what the request asks for, and return whether there was anything."""
-    session = resumption.session
-    async with changes.reviewing(store, session) as journal:
-        state = journal.state
-        # What the resume would refuse is refused first, so that nothing has changed by then.
-        require_root(state)
-        spec_for_resume(state, resumption.spec, resumption.overrides)
-        if state.base is None and request.occasion == "update":
-            raise UsageError(f"Session {session} has no files to update.", Hint("See it with", f"show {session}"))
-        if request.occasion not in _ACTIONS and (state.config.served or branch_of(state) is None):
+    async with changes.reviewing(store, resumption.session) as journal:
+        if not await may_take_in(journal, resumption, request, seen):
             return False
-        changes.require_local(state)
-        await changes.fetch(store, state)
-        await _require_allowed(journal, request, seen)
         events = await plan_update(journal, request, callbacks.on_note)
         if events:
             journal.listener = callbacks.on_entry
             await journal.append(*events, sync=True)
         return bool(events)
+
+
+async def may_take_in(journal: Journal, resumption: Resumption, request: UpdateRequest, seen: str | None) -> bool:
+    """Whether the session has files that the request could change. Raises `UsageError` if the request is refused."""
+    state = journal.state
+    session = state.id
+    # What the resume would refuse is refused first, so that nothing has changed by then.
+    require_root(state)
+    spec_for_resume(state, resumption.spec, resumption.overrides)
+    if state.base is None and request.occasion == "update":
+        raise UsageError(f"Session {session} has no files to update.", Hint("See it with", f"show {session}"))
+    if request.occasion not in _ACTIONS and (state.config.served or branch_of(state) is None):
+        return False
+    changes.require_local(state)
+    await changes.fetch(journal.store, state)
+    await _require_allowed(journal, request, seen)
+    return True
 
 
 async def _require_allowed(journal: Journal, request: UpdateRequest, seen: str | None) -> None:
@@ -122,6 +129,6 @@ async def _require_allowed(journal: Journal, request: UpdateRequest, seen: str |
         require_allowed(state, status, action, seen=seen)
 
 
-async def _with_status(store: Store, result: Result[Any]) -> Result[Any]:
+async def with_status(store: Store, result: Result[Any]) -> Result[Any]:
     shown = await queries.result_to_show(await Journal.open(store, result.session))
     return replace(result, change=shown.change, review=shown.review)

@@ -11,21 +11,19 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.policy.grants import grants_for
-from tackroom.record.formatting import verdict_text
-from tackroom.record.proof import NEEDS_REVIEW, proof_lines
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.command import format_paths
 from tackroom.runtime.git.outgoing import PublishedCommit
 from tackroom.runtime.git.remote import GitRemote
 from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
 from tackroom.runtime.workspace.denials import Denials
+from tackroom.sessions.review.actions import require_seen
 from tackroom.sessions.review.branch_upkeep import catch_up
 from tackroom.sessions.review.changes import fetch, require_accepted, was_rejected
+from tackroom.sessions.review.ci_files import unpushed_ci_edits
 from tackroom.sessions.review.edited_tests import EditedTests
 from tackroom.sessions.review.merged import is_in_any_branch
-from tackroom.sessions.review.status import branch_of
-
-_ANSWER_CHARACTERS = 20_000
+from tackroom.sessions.review.status import branch_of, inspect
 
 
 @frozen
@@ -37,12 +35,20 @@ class Push:
     branch: str | None
     record: str | None
     request_url: str | None = None
-    # Why no pull request was opened, where one was tried.
+    # Why the pull request was not opened or updated, where that was tried.
     request_error: str | None = None
     # The branch's tip.
     commit: str | None = None
     # All that the remote lacks, each with its subject.
     commits: tuple[str, ...] = ()
+    # The files that say what CI runs, as far as this push brings new content for them.
+    ci_files: tuple[str, ...] = ()
+    request_is_new: bool = False
+    is_draft: bool = False
+    # How many points of feedback got their reply.
+    replies: int = 0
+    # What else the forge refused, such as the commit's status.
+    problems: tuple[str, ...] = ()
 
 
 async def plan_push(
@@ -53,10 +59,12 @@ async def plan_push(
     with_record: bool,
     force: bool,
     accepted: EditedTests | None = None,
+    seen: str | None = None,
 ) -> Push:
     """Work out what a push would send.
 
-    A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them.
+    A change that needs review takes `force`, or its edits to the tests as a person has `accepted` them. Once it has
+    a pull request, any verdict may follow, since that then turns into a draft.
     """
     state, published = await _published_commits(store, session)
     base = state.base
@@ -67,16 +75,20 @@ async def plan_push(
         )
     if state.status != "finished":
         raise UsageError(f"Session {session} has not finished.", Hint("Go on with", f"resume {session}"))
-    rejected = was_rejected(state)
+    require_seen(state, inspect(state, None).status, seen)
+    is_under_review = state.forge.open_request is not None and state.review.reviewed is None
+    rejected = was_rejected(state) and not is_under_review
     if not force and branch and (rejected or base.kind == "dirty"):
         why = "was rejected" if rejected else "starts with a commit of your uncommitted work"
         raise UsageError(
             f"The change of session {session} {why}.",
             Hint("To push it all the same", f"changes push {session} --force"),
         )
-    if not force and branch:
+    if not force and branch and not is_under_review:
         require_accepted(state, accepted, "push")
     await fetch(store, state)
+    if remote is None and state.forge.open_request and state.forge.pushed:
+        remote = state.forge.pushed.remote
     target = GitRemote.chosen(store.home, session, base, remote)
     record = target.record_ref if with_record and state.delivery.record != "local" else None
     outgoing = None
@@ -86,10 +98,16 @@ async def plan_push(
             raise UsageError(f"{lagging} Nothing was sent.")
         if await off_loop(lambda: is_in_any_branch(state)):
             published[-1] = replace(published[-1], is_merged=True)
-        outgoing = await off_loop(lambda: target.outgoing(published, even_if_deleted=force))
+        merged_tips = state.forge.merged_tips
+        outgoing = await off_loop(lambda: target.outgoing(published, even_if_deleted=force, merged_tips=merged_tips))
     if outgoing:
+        tip = outgoing.branch.commit
+        user = target.publisher.user
+        edited = await off_loop(
+            lambda: unpushed_ci_edits(user, tip, base=base.commit, remote_tip=state.forge.remote_tip)
+        )
         return Push(
-            session, target.name, outgoing.branch.name, record, commit=outgoing.branch.commit, commits=outgoing.commits
+            session, target.name, outgoing.branch.name, record, commit=tip, commits=outgoing.commits, ci_files=edited
         )
     if record is None:
         why = "was merged and rewritten" if branch else "changed no files"
@@ -127,36 +145,11 @@ def _require_no_denied_work(snapshots: Snapshots, state: State, base: Base) -> N
             )
 
 
-async def push(store: Store, planned: Push, *, with_request: bool) -> Push:
-    """Send the very commit that was planned, whatever has become of the branch since."""
-    async with store.locks.hold(planned.session):
-        journal = await Journal.open(store, planned.session)
-        state = journal.state
-        assert state.base
-        remote = GitRemote.chosen(store.home, state.id, state.base, planned.remote)
-        branch = Branch(planned.branch, planned.commit) if planned.branch and planned.commit else None
-        done = replace(planned, record=None) if state.delivery.record == "local" else planned
-        await off_loop(lambda: remote.push(branch, with_record=done.record is not None))
-        if branch and with_request:
-            url, error = await off_loop(lambda: remote.open_request(branch, _description(state)))
-            done = replace(done, request_url=url, request_error=error)
-        await journal.append(Pushed(remote.name, current_user(), done.record is not None, done.request_url), sync=True)
+async def send(journal: Journal, remote: GitRemote, planned: Push) -> Push:
+    """Send the very commit that was planned, whatever has become of the branch since. The caller holds the lock."""
+    state = journal.state
+    branch = Branch(planned.branch, planned.commit) if planned.branch and planned.commit else None
+    done = replace(planned, record=None) if state.delivery.record == "local" else planned
+    await off_loop(lambda: remote.push(branch, with_record=done.record is not None))
+    await journal.append(Pushed(remote.name, current_user(), done.record is not None, commit=done.commit), sync=True)
     return done
-
-
-def _description(state: State) -> str:
-    """The body of the pull request.
-
-    The model's text and test names are indented as code, so they mention nobody, close no issue and run no action.
-    """
-    checked = state.verdict.checked
-    facts = [f"{check.outcome}: {check.name}" for check in checked.results] if checked else []
-    answer = (state.conversation.answer or "")[:_ANSWER_CHARACTERS] if state.delivery.record == "full" else ""
-    proof = proof_lines(checked.proof if checked else None, with_content=state.delivery.record == "full")
-    texts = (answer, "\n".join(facts), "\n".join(map(str, proof)))
-    quoted = ["\n".join(f"    {line}" for line in text.splitlines()) for text in texts]
-    verdict = verdict_text(checked.verdict) if checked and checked.verdict else None
-    opening = f"An agent made this change in tackroom session `{state.id}`. Its verdict is **{verdict}**."
-    if checked and checked.verdict == "needs_review":
-        opening += f" {NEEDS_REVIEW}"
-    return "\n\n".join(filter(None, [opening, *quoted, f"Check its record with `tackroom verify {state.id}`."])) + "\n"

@@ -32,6 +32,8 @@ def squash_of(home: Path, state: State, target: str | None, given: str | None, r
     with merge_space(store, repository_of(store, base)) as space:
         # A round that was squashed in before is still in the branch's history, and not in the target's.
         merged = [target, *(each.commit for each in rounds_in(state, space.user, target))] if target else []
+        # A forge's squash may have no trailers to say so.
+        merged += [tip for tip in state.forge.merged_tips if tip != branch.commit and space.user.commit(tip)]
         options = ("--reverse", "--topo-order", "--no-commit-header", "--format=%P%n%an <%ae>%n%B%x00")
         listing = space.user.run("rev-list", *options, branch.commit, *(f"^{each}" for each in merged if each), "--")
     listed = (text.removeprefix("\n").split("\n", 2) for text in display_text(listing).split("\0")[:-1])

@@ -185,10 +185,11 @@ def _failing_on(state: State, target: Branch, trial: TrialMerge) -> tuple[str, .
 def _merge_was_undone(
     state: State, view: ProjectView, branch: Branch, target: Branch, trial: TrialMerge | None
 ) -> bool:
-    """Whether the user has reset a merge away. A server's clone may only be late, so there the journal stands."""
+    """Whether the user has reset a merge away. After one on a server or a forge, the clone may only be late."""
     assert state.base
     start = state.base.commit
-    if state.config.served or not has_change(state) or start is None or is_in_any_branch(state, view.user):
+    was_merged_elsewhere = state.config.served or state.forge.merged_tips
+    if was_merged_elsewhere or not has_change(state) or start is None or is_in_any_branch(state, view.user):
         return False
     if trial and not trial.conflicts:
         return True
@@ -225,6 +226,8 @@ def _status(state: State, name: ChangeState) -> ChangeStatus:
     if state.base.kind != "commit":
         # Uncommitted work and a plain directory have no history to merge into. Their change is applied.
         actions = tuple(action for action in actions if action not in ("merge", "check"))
+    elif state.config.served and state.config.served.by_pull_request:
+        actions = tuple(action for action in actions if action != "merge")
     return ChangeStatus(
         name,
         commit=branch.commit if branch and state.is_published and state.status == "finished" else None,

@@ -61,6 +61,10 @@ class UpdateRequest:
     dirty: bool = False
     # Where the project is on this machine, if that is not where the session has it.
     root: Path | None = None
+    # With false, only a person's commits are taken in.
+    takes_target: bool = True
+    # A message follows, whatever the occasion.
+    before_message: bool = False
 
 
 def is_mid_work(state: State) -> bool:
@@ -136,6 +140,8 @@ class _Planner:
 
     def _takes_target(self, inspection: Inspection) -> bool:
         status = inspection.status
+        if not self.request.takes_target:
+            return False
         if self.request.occasion == "follow_up":
             return status.state in ("merged", "conflicting", "diverged") or bool(status.failing)
         return self.request.occasion != "run"
@@ -146,7 +152,7 @@ class _Planner:
             if view is None or self.request.dirty:
                 raise UsageError("--base names a branch of a git repository, and does not go with --dirty.")
             commit, self._retargeted = resolve_base(view.user, name)
-            return Branch(name, commit)
+            return Branch(name.removeprefix("refs/remotes/"), commit)
         if view is None:
             return None
         status = inspection.status
@@ -187,7 +193,7 @@ class _Planner:
                 )
             return
         else:
-            if is_explicit and not state.config.served:
+            if is_explicit and not state.config.served and not state.forge.open_request:
                 self._note_what_is_left_out(view)
             if target.commit == update.start and self._retargeted is None:
                 return
@@ -302,7 +308,7 @@ class _Planner:
             dropped=tuple(dict.fromkeys(self._dropped)),
             by_hand=files.by_hand,
             rules=self._denials,
-            before_message=self.request.occasion in ("revision", "follow_up"),
+            before_message=self.request.before_message or self.request.occasion in ("revision", "follow_up"),
         )
         held = held_by_update(event)
         packs.update_refs(store.git, {store.ref(self.state.id, name): commit for name, commit in held.items()})

@@ -42,6 +42,9 @@ _TABLES = {
     "secrets": "project, name",
     "schedules": "project, name",
     "deliveries": "project, key",
+    "forges": "project",
+    "forge_work": "project, subject",
+    "forge_requests": "project, issue, id",
     "notices": "session, seq, webhook",
     "switches": "name",
 }

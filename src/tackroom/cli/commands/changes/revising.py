@@ -1,5 +1,6 @@
 """`changes update`, `revise`, `reject` and `reopen`: what a reviewer does with a change other than take it."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -13,19 +14,20 @@ def update(
     session: o.Session,
     base: Annotated[str | None, typer.Option(metavar="BRANCH", help="Make this the change's target.")] = None,
     dirty: Annotated[bool, typer.Option("--dirty", help="Take in your uncommitted work too.")] = False,
+    pr: Annotated[bool, typer.Option(help="If it has a pull request: take in its feedback, push and reply.")] = True,
     commit: o.Commit = None,
     repo: o.Repo = None,
     project: o.ProjectName = None,
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
-    """Take in the target branch and your own commits, and check again. The agent gets conflicts and new failures."""
+    """Take in the target, people's commits, review comments and failed CI jobs. The agent revises where it must."""
     from tackroom.cli.render.live import LiveView
 
     service = open_service(server, repo, project)
     found = o.wait(service.find(session))
     view = LiveView(service, as_json=as_json)
-    view.follow(lambda callbacks: service.update(found, callbacks, commit=commit, base=base, dirty=dirty))
+    view.follow(partial(service.update, found, commit=commit, base=base, dirty=dirty, with_request=pr))
 
 
 def revise(

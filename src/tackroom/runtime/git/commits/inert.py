@@ -15,7 +15,8 @@ _ANY_TRAILER = re.compile(r"^(\s*)((?:[A-Za-z0-9]+-)+[A-Za-z0-9]+|B?[Cc][Cc]):(?
 # Release tools raise the major version for it.
 _BREAKING = re.compile(r"\bBREAKING[\s-]CHANGE(S?)(?=:)", re.IGNORECASE)
 _AUTOSQUASH = re.compile(r"\b(fixup|squash|amend)!+", re.IGNORECASE)
-_SCISSORS = re.compile(r"(?:# )?(?<!-)-+ ?(?:>8|8<|>%|%<) ?-*|(?:>8|8<|>%|%<) ?-+")
+# A single dash straight after a word or a number is an arrow's, as in "4->8".
+_SCISSORS = re.compile(r"(?:# )?(?<!-)(?!(?<=\w)->)-+ ?(?:>8|8<|>%|%<) ?-*|(?:>8|8<|>%|%<) ?-+")
 # `git am` ends a message at the first three, and an edit of the message drops a line that opens with the last.
 _SPECIAL_LINE = re.compile(r"^(?=---|diff -|Index: |#)", re.MULTILINE)
 
