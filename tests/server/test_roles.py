@@ -36,6 +36,7 @@ ROUTES = {
     "POST /v1/changes/{session}/update": (holding("operator", "merger"), 409, {"commit": "another"}),
     "POST /v1/changes/{session}/check": (holding("operator", "merger"), 200, {}),
     "POST /v1/changes/{session}/reopen": (holding("merger"), 409, {"commit": "another"}),
+    "POST /v1/changes/{session}/push": (holding("merger"), 409, {"commit": "another"}),
     "POST /v1/changes/{session}/merge": (holding("merger"), 409, {"commit": "another"}),
     "POST /v1/changes/{session}/reject": (holding("merger"), 200, {}),
     "GET /v1/projects": (ANYBODY, 200, None),
@@ -68,7 +69,8 @@ ROUTES = {
     "DELETE /v1/stop": (ROOT, 200, None),
     "GET /metrics": (AUDITORS, 200, None),
 }
-WITHOUT_A_TOKEN = {"GET /healthz", "GET /readyz", "POST /sign-in/token", "POST /hooks/{project}/{trigger}"}
+HOOKS = {"POST /hooks/{project}", "POST /hooks/{project}/{trigger}"}
+WITHOUT_A_TOKEN = {"GET /healthz", "GET /readyz", "POST /sign-in/token", *HOOKS}
 IN_TURN = sorted(ROUTES, key=lambda route: (route == "DELETE /v1/projects/{project}", route))
 
 

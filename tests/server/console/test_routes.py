@@ -12,7 +12,8 @@ from tests.support.serving import running_server, script_text
 
 ROLES = ("viewer", "operator", "approver", "merger", "admin")
 CALLERS = ("nobody", "no role", "admin of another project", *ROLES, "admin of the server")
-# A letter for each of CALLERS: it is done (.), they must Sign in, or it is Forbidden, Not found or Unavailable.
+# A letter for each of CALLERS: it is done (.), they must Sign in, or it is Forbidden, Not found, Unavailable,
+# or in Conflict with how things are.
 EXPECTED = {
     "GET /static/{name}": ".........",
     "GET /sign-in": ".........",
@@ -39,6 +40,8 @@ EXPECTED = {
     "POST /changes/{session}/update": "SNNF.F...",
     "POST /changes/{session}/check": "SNNF.F...",
     "POST /changes/{session}/reopen": "SNNFFF...",
+    # This project has no pull requests.
+    "POST /changes/{session}/push": "SNNFFFCCC",
     "POST /changes/{session}/merge": "SNNFFF...",
     "POST /changes/{session}/reject": "SNNFFF...",
     "GET /cost": "S........",
@@ -115,7 +118,7 @@ def request_for(world, route, visitor):
                 admin.post(f"/sessions/{world.revise}/messages", text="Go on")
                 admin.at_rest(world.revise)
             return {"session": world.revise}, {"text": "Go on"}
-        case ["changes", _, "merge"]:
+        case ["changes", _, "merge" | "push"]:
             return {"session": world.merge}, {"commit": admin.get(f"/changes/{world.merge}")["commit"]}
         case ["changes", _, "images", _]:
             return {"session": world.merge, "call": "call00002"}, {}
@@ -159,7 +162,8 @@ def send(visitor, route, ids, fields):
 def letter_for(route, answer):
     if answer.status_code == 303:
         return "S" if answer.headers["location"].startswith("/sign-in") and route != "POST /sign-out" else "."
-    return {200: ".", 401: "S", 403: "F", 404: "N", 503: "U"}.get(answer.status_code, f"({answer.status_code})")
+    letters = {200: ".", 401: "S", 403: "F", 404: "N", 409: "C", 503: "U"}
+    return letters.get(answer.status_code, f"({answer.status_code})")
 
 
 def test_the_table_has_exactly_the_routes():
