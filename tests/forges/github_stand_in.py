@@ -93,7 +93,8 @@ class GitHub(StandIn):
         self.graphql_errors = []
 
     def add_repository(self, name, parent=None):
-        self.repositories[name.lower()] = {"id": self.new_id(), "full_name": name, "default_branch": "main"}
+        made = {"id": self.new_id(), "full_name": name, "default_branch": "main"}
+        self.repositories[name.lower()] = made | {"owner": user(9, name.partition("/")[0])}
         if parent:
             self.repositories[name.lower()]["parent"] = parent
         return self.repositories[name.lower()]
@@ -399,6 +400,7 @@ class GitHub(StandIn):
             "viewer": {"databaseId": self.viewer["id"], "login": self.viewer["login"]},
             "repository": lambda *_, **__: {"pullRequest": self._graphql_pull},
             "node": lambda _, id: threads[id],
+            "search": lambda _, query, **__: {"nodes": self._reviewed(query)},
             "convertPullRequestToDraft": lambda _, input: self._set_draft(input, True),
             "markPullRequestReadyForReview": lambda _, input: self._set_draft(input, False),
         }
@@ -411,6 +413,19 @@ class GitHub(StandIn):
                 raise Mismatch(f"GraphQL: {error.message}")
             errors.append({"type": "UNPROCESSABLE", **json.loads(error.original_error.reply[2])})
         return 200, {}, json.dumps({"data": result.data} | ({"errors": errors} if errors else {})).encode()
+
+    def _reviewed(self, query):
+        login = query.removeprefix(f"repo:{self.home['full_name']} is:pr reviewed-by:")
+        reviewers = [each["user"] for reviews in self.reviews.values() for each in reviews]
+        found = [
+            {
+                "authorCanPushToRepository": self.permissions[login][1] != "read",
+                "author": {"__typename": "User", "databaseId": each["id"]},
+            }
+            for each in reviewers
+            if each["login"] == login
+        ]
+        return [{"__typename": "PullRequest", "reviews": {"nodes": [each]}} for each in found]
 
     def _graphql_pull(self, _, number):
         return {"reviewThreads": lambda _, **arguments: self._connection(self.threads[number], **arguments)}

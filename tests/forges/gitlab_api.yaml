@@ -11,6 +11,7 @@
 # A name that ends in `!` is required, a type that ends in `?` may be null, and `a|b` is a choice of words.
 operations:
   GET /user: {unconfirmed: true, answer: User}
+  GET /users/{user_id}: {unconfirmed: true, answer: Profile}
   GET /projects/{id}: {unconfirmed: true, answer: Project}
   GET /projects/{id}/members/all/{user_id}: {answer: Member}
   GET /projects/{id}/issues:
@@ -73,7 +74,10 @@ path_parameters:
 entities:
   User: &user {id!: integer, username!: string, state!: string}
   Member: {<<: *user, access_level!: integer, expires_at!: "string?", membership_state: active|awaiting}
-  Project: {id!: integer, path_with_namespace!: string, default_branch: "string?", forked_from_project: Project}
+  Profile: {<<: *user, bot!: boolean}
+  Project:
+    {id!: integer, path_with_namespace!: string, default_branch: "string?", forked_from_project: Project,
+     only_allow_merge_if_pipeline_succeeds: "boolean?"}
   Issue:
     <<: &issuable
       {iid!: integer, title!: string, description!: "string?", state!: string, updated_at!: date-time, author!: User,

@@ -82,6 +82,7 @@ class GitLab(StandIn):
         self.moved = {}
         self.home = self.add_project("acme/web/shop")
         self.members = {ADA["id"]: ADA | {"access_level": 30}}
+        self.service_accounts = set()
         self.issues = {}
         self.requests = {}
         self.events = defaultdict(list)
@@ -97,8 +98,8 @@ class GitLab(StandIn):
         self.logs = {}
 
     def add_project(self, path, **fields):
-        made = {"id": self.new_id(), "path_with_namespace": path, "default_branch": "main", **fields}
-        return self.projects.setdefault(made["id"], made)
+        made = {"id": self.new_id(), "path_with_namespace": path, "default_branch": "main"}
+        return self.projects.setdefault(made["id"], made | {"only_allow_merge_if_pipeline_succeeds": False} | fields)
 
     def add_issue(self, title="Fix the cart", description="It is broken.", by=ADA, **fields):
         number = len(self.issues) + 1
@@ -182,6 +183,11 @@ class GitLab(StandIn):
     @route("GET", "/user")
     def get_user(self, request):
         return self.viewer
+
+    @route("GET", "/users/{user_id}")
+    def get_profile(self, request):
+        number = int(request.values["user_id"])
+        return user(number, self.members[number]["username"]) | {"bot": number in self.service_accounts}
 
     @route("GET", PROJECT)
     def get_project(self, request):

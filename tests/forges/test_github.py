@@ -9,6 +9,9 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 
+from tackroom.core.config.forge import ForgeConfig
+from tackroom.core.errors import UsageError
+from tackroom.forges.connecting import stored_credential
 from tackroom.forges.credentials import AppKey, Token
 from tackroom.forges.errors import ForgeError, ForgeUnavailable
 from tackroom.forges.github.api import api_addresses
@@ -52,7 +55,7 @@ async def connect(github):
 
 @pytest.fixture
 def forge(github, connect):
-    return connect(Token(f"{github.token}\n", "$GH_TOKEN"))
+    return connect(Token(github.token, "$GH_TOKEN"))
 
 
 @pytest.fixture
@@ -139,9 +142,10 @@ async def test_the_account_is_the_same_as_the_author_of_all_that_it_writes(githu
 async def test_a_bad_token_is_named_by_its_source(connect):
     with pytest.raises(ForgeError, match=r"Check that \$GH_TOKEN is valid"):
         await connect(Token("dummy-expired", "$GH_TOKEN")).account(SHOP)
-    for value in ("", "dummy token"):
-        with pytest.raises(ForgeError, match=r"^\$GH_TOKEN is not a token"):
-            connect(Token(value, "$GH_TOKEN"))
+    public = ForgeConfig("github", "https://github.com")
+    assert stored_credential(public, {"GH_TOKEN": "\ufeffdummy\r\n"}) == Token("dummy", "$GH_TOKEN")
+    with pytest.raises(UsageError, match=r"^\$GH_TOKEN is not a token"):
+        stored_credential(public, {"GH_TOKEN": "dummy token"})
 
 
 @pytest.mark.parametrize("path", ["acme", "acme/shop/issues", "../user", "acme/.."])
@@ -227,8 +231,18 @@ async def test_write_access_is_not_guessed_where_github_will_not_say(github, for
     with pytest.raises(ForgeError, match="may not see it"):
         await forge.can_write("acme/hidden", ADA_ACCOUNT)
     github.refused[f"{REPO}/collaborators/{{username}}/permission"] = 403
-    with pytest.raises(ForgeError, match="Check the permissions"):
+    with pytest.raises(ForgeError, match="until they have reviewed"):
         await forge.can_write(SHOP, ADA_ACCOUNT)
+
+
+async def test_a_token_that_may_not_push_knows_maintainers_as_the_owner_or_by_their_reviews(github, forge, request_):
+    github.refused[f"{REPO}/collaborators/{{username}}/permission"] = 403
+    for who in (ADA, STRANGER):
+        github.review(request_.number, "COMMENTED", by=who)
+    accounts = (Account("9", "acme"), ADA_ACCOUNT, Account("2", "stranger"))
+    assert [await forge.can_write(SHOP, account) for account in accounts] == [True, True, False]
+    with pytest.raises(ForgeError, match="will not tell"):
+        await forge.can_write(SHOP, Account("7", "ada"))
 
 
 async def test_activity_is_what_was_updated_since_a_time(github, forge):
@@ -465,8 +479,7 @@ async def test_a_missing_permission_is_told_once_and_leaves_the_rest(
     for _ in range(2):
         assert [job.name for job in await forge.failed_jobs(request_, COMMIT)] == names
     assert caplog.messages == [
-        f"$GH_TOKEN may not read {permission} in acme/shop, so some of CI's results are missing. "
-        "Give it that permission."
+        f"$GH_TOKEN may not read {permission} in acme/shop, so some of CI's results may be missing."
     ]
 
 

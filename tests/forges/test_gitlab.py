@@ -36,7 +36,7 @@ TRIAL_MERGE = "refs/merge-requests/1/merge"
 
 @pytest.fixture
 async def forge(gitlab):
-    forge = GitLabForge(gitlab.url, Token(f"{gitlab.token}\r\n", "$GITLAB_TOKEN"), {})
+    forge = GitLabForge(gitlab.url, Token(gitlab.token, "$GITLAB_TOKEN"), {})
     yield forge
     await forge.close()
 
@@ -103,6 +103,11 @@ async def test_a_fork_names_its_parent(gitlab, forge):
 async def test_only_an_active_developer_or_above_can_write(gitlab, forge, member, can_write):
     gitlab.members[1] |= member
     assert await forge.can_write(SHOP, ADA_ACCOUNT) == can_write
+
+
+async def test_a_service_account_with_a_persons_name_is_no_maintainer(gitlab, forge):
+    gitlab.service_accounts.add(1)
+    assert not await forge.can_write(SHOP, ADA_ACCOUNT)
 
 
 async def test_a_stranger_cannot_write_and_a_project_that_went_out_of_sight_is_an_error(gitlab, forge):
@@ -317,6 +322,25 @@ async def test_a_status_joins_the_pipeline_that_the_merge_request_is_judged_by(g
     gitlab.add_pipeline(NEW.branch)
     await forge.set_status(request_, COMMIT, STATUS)
     assert {number: list(each) for number, each in gitlab.statuses.items() if each} == {judged["id"]: ["tackroom"]}
+
+
+async def test_where_pipelines_must_succeed_a_success_never_stands_in_for_ci(gitlab, forge, request_, monkeypatch):
+    monkeypatch.setattr("tackroom.forges.gitlab.pipelines.START_SECONDS", (0.0,))
+    gitlab.home["only_allow_merge_if_pipeline_succeeds"] = True
+
+    async def is_withheld():
+        with pytest.raises(ForgeError, match="no CI has begun"):
+            await forge.set_status(request_, COMMIT, STATUS)
+        return "success" not in [body["state"] for *_, body in gitlab.writes]
+
+    assert await is_withheld()
+    await forge.set_status(request_, COMMIT, replace(STATUS, state="failure"))
+    assert await is_withheld()
+    pipeline = gitlab.add_pipeline(NEW.branch, status="skipped")
+    assert await is_withheld()
+    gitlab.add_job(pipeline, "test", "running")
+    await forge.set_status(request_, COMMIT, STATUS)
+    assert gitlab.statuses[pipeline["id"]]["tackroom"]["status"] == "success"
 
 
 async def test_a_pipeline_that_could_not_start_is_a_failure_which_no_status_hides(gitlab, forge, request_):

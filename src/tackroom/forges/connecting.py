@@ -22,7 +22,8 @@ def stored_credential(config: ForgeConfig, variables: Mapping[str, str]) -> Toke
     """The credential in the variable that the manifest names, or for a public forge in its usual one."""
     names = (config.secret_env,) if config.secret_env else USUAL_VARIABLES.get(config.url, ())
     for name in names:
-        if value := variables.get(name, "").strip():
+        # A file or a secret store may leave a byte order mark and a line break on it.
+        if value := variables.get(name, "").lstrip("\ufeff").strip():
             return AppKey(config.app.id, value, f"${name}") if config.app else _token(value, f"${name}")
     return None
 

@@ -39,7 +39,10 @@ class Forge(Protocol):
     async def repository(self, path: str) -> Repository: ...
 
     async def can_write(self, repository: str, account: Account) -> bool:
-        """Whether the account may push to the repository now. It raises where the forge will not say."""
+        """Whether the account may push to the repository now. It raises where the forge will not say.
+
+        It is false for a bot that `Account.is_bot` does not show to be one.
+        """
 
     async def activity_since(self, repository: str, since: float) -> Activity:
         """The issues and the pull requests, open or not, that were updated at this time or later."""

@@ -1,14 +1,13 @@
-"""Helpers for what the GitHub and GitLab clients send."""
+"""Helpers for what the clients send."""
 
 import re
 from datetime import UTC, datetime
 from urllib.parse import quote
 
 from tackroom.core.util.text import visible, well_formed
-from tackroom.forges.credentials import Token
 from tackroom.forges.errors import ForgeError
 
-# The most that either forge gives on one page.
+# The most that GitHub or GitLab gives on one page.
 PAGE = {"per_page": 100}
 
 DRAFT_PREFIX = "Draft: "
@@ -48,11 +47,3 @@ def segment(value: str) -> str:
 def iso_time(seconds: float) -> str:
     """The time, rounded down to a second."""
     return datetime.fromtimestamp(int(seconds), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def token_text(token: Token) -> str:
-    """The token without the line break that a file or a secret store leaves on it."""
-    text = token.value.strip().lstrip("\ufeff")
-    if not re.fullmatch(r"[!-~]+", text):
-        raise ForgeError(f"{token.source} is not a token: it is empty, or has a space or a special character in it.")
-    return text

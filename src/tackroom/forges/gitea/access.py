@@ -7,9 +7,10 @@ may read pull requests or write anything, such as issues. So an assignee may pus
 
 from tackroom.forges.errors import ForgeError
 from tackroom.forges.gitea import shapes
-from tackroom.forges.gitea.api import get_paged, get_whole, is_refusal, repository_path, segment
+from tackroom.forges.gitea.api import get_paged, get_whole, is_refusal, repository_path
 from tackroom.forges.http import ForgeHttp
 from tackroom.forges.types import Account
+from tackroom.forges.wire import segment
 
 _WRITING = ("write", "admin", "owner")
 # What a repository that belongs to a person answers when it is asked for its teams.

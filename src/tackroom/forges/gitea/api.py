@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from typing import TypeVar
-from urllib.parse import quote
 
 from tackroom.forges.errors import ForgeError
 from tackroom.forges.gitea.shapes import Identified
 from tackroom.forges.http import MOST_ITEMS, ForgeHttp, Query, Reply
+from tackroom.forges.wire import segment
 
 T = TypeVar("T", bound=Identified)
 _PAGE_SIZE = 50
@@ -17,10 +17,6 @@ def repository_path(repository: str) -> str:
     if "/" in name or {owner, name} & {"", ".", ".."}:
         raise ForgeError(f"{repository!r} is not a repository of Gitea's, which are named OWNER/NAME.")
     return f"/repos/{segment(owner)}/{segment(name)}"
-
-
-def segment(text: str) -> str:
-    return quote(text, safe="")
 
 
 async def get_whole(http: ForgeHttp, kind: type[T], path: str) -> list[T]:

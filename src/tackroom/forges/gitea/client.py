@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any, Literal
 from urllib.parse import urljoin, urlsplit
 
@@ -12,7 +11,7 @@ from tackroom.forges.credentials import Token
 from tackroom.forges.errors import ForgeError
 from tackroom.forges.gitea import shapes
 from tackroom.forges.gitea.access import can_push
-from tackroom.forges.gitea.api import collect_pages, get_paged, get_whole, is_refusal, repository_path, segment
+from tackroom.forges.gitea.api import collect_pages, get_paged, get_whole, is_refusal, repository_path
 from tackroom.forges.gitea.threads import is_reply, reply_to, threads_of
 from tackroom.forges.http import ForgeHttp
 from tackroom.forges.interface import LOG_BYTES
@@ -30,6 +29,7 @@ from tackroom.forges.types import (
     Review,
     Thread,
 )
+from tackroom.forges.wire import iso_time, segment
 
 # A draft is a pull request whose title has one of these prefixes, unless the server is set to others.
 _DRAFT = "WIP: "
@@ -80,7 +80,7 @@ class GiteaForge:
 
     async def activity_since(self, repository: str, since: float) -> Activity:
         """A status, a resolved thread and a base that has moved do not count as updates."""
-        query = {"state": "all", "since": datetime.fromtimestamp(int(since), UTC).isoformat()}
+        query = {"state": "all", "since": iso_time(since)}
         found = await get_paged(self._http, shapes.Issue, f"{repository_path(repository)}/issues", query)
         return Activity(
             issues=tuple(each.number for each in found if each.pull_request is None),

@@ -11,7 +11,7 @@ from tackroom.forges.credentials import AppKey, Token
 from tackroom.forges.errors import ForgeError
 from tackroom.forges.github.app import AppSigner, InstallationToken
 from tackroom.forges.http import Authorisation, ForgeHttp
-from tackroom.forges.wire import one_line, segment, token_text
+from tackroom.forges.wire import one_line, segment
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -55,7 +55,7 @@ class GitHubApi:
         self._token: str | None = None
         self._installations: dict[str, tuple[InstallationToken, ForgeHttp]] = {}
         if isinstance(credential, Token):
-            self._token = token_text(credential)
+            self._token = credential.value
             self._http = self._client(_bearer(lambda: self.token("")))
         else:
             self._http = self._client(AppSigner(credential).headers)

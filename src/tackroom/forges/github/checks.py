@@ -147,7 +147,7 @@ class Checks:
         if (repository, permission) not in self._warned:
             self._warned.add((repository, permission))
             _log.warning(
-                "%s may not read %s in %s, so some of CI's results are missing. Give it that permission.",
+                "%s may not read %s in %s, so some of CI's results may be missing.",
                 self._api.source,
                 permission,
                 repository,

@@ -7,6 +7,7 @@ from pydantic import AliasPath, BaseModel, Field
 
 from tackroom.forges.credentials import AppKey, Token
 from tackroom.forges.errors import ForgeError
+from tackroom.forges.github.access import can_push
 from tackroom.forges.github.api import GitHubApi, root_of
 from tackroom.forges.github.checks import Checks
 from tackroom.forges.github.objects import (
@@ -14,7 +15,6 @@ from tackroom.forges.github.objects import (
     CommentObject,
     IssueEvent,
     IssueObject,
-    Permission,
     PullObject,
     RepositoryObject,
     ReviewObject,
@@ -83,16 +83,7 @@ class GitHubForge:
         return Repository(found.full_name, found.default_branch, found.parent.full_name if found.parent else None)
 
     async def can_write(self, repository: str, account: Account) -> bool:
-        if not account.id:
-            return False
-        path = f"{root_of(repository)}/collaborators/{segment(account.login)}/permission"
-        try:
-            found = await self._api.http(repository).get(Permission, path)
-        except ForgeError as error:
-            await self._require_absent(repository, error)
-            return False
-        # A login that was given up may be somebody else's by now. The role `maintain` comes as `write`.
-        return account_of(found.user).id == account.id and found.permission in ("admin", "write")
+        return await can_push(self._api, repository, account)
 
     async def activity_since(self, repository: str, since: float) -> Activity:
         # In the order of creation, an update during the paging can repeat an item but cannot hide one.
@@ -107,7 +98,10 @@ class GitHubForge:
         try:
             found = await self._api.http(repository).get(IssueObject, f"{root_of(repository)}/issues/{number}")
         except ForgeError as error:
-            await self._require_absent(repository, error)
+            if error.status not in (404, 410):
+                raise
+            # A repository that the token may not see gives the same answer, and that is an error.
+            await self.repository(repository)
             return None
         if found.pull_request is not None:
             return None
@@ -242,12 +236,6 @@ class GitHubForge:
 
     async def close(self) -> None:
         await self._api.close()
-
-    async def _require_absent(self, repository: str, error: ForgeError) -> None:
-        """Raise unless the error means that the thing does not exist. A hidden repository gives 404 as well."""
-        if error.status not in (404, 410):
-            raise error
-        await self.repository(repository)
 
     async def _patch(self, request: PullRequest, changes: Mapping[str, str]) -> None:
         await self._api.http(request.repository).request("PATCH", _path(request), body=changes)

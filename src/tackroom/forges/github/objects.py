@@ -30,6 +30,7 @@ class RepositoryName(BaseModel):
 
 class RepositoryObject(RepositoryName):
     default_branch: str
+    owner: User | None = None
     parent: RepositoryName | None = None
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tackroom.forges.hints import branches, commits, field_at, numbers
+from tackroom.forges.hints import branches, commits, field_at, issue_activity, numbers
 from tackroom.forges.types import Activity
 
 
@@ -10,11 +10,7 @@ def activity_in(event: str, payload: Any) -> Activity:
     """`event` is the value of X-GitHub-Event."""
     match event:
         case "issues" | "issue_comment":
-            found = numbers(field_at(payload, "issue", "number"))
-            # A comment on a pull request comes as one on an issue.
-            if field_at(payload, "issue", "pull_request") is not None:
-                return Activity(pull_requests=found)
-            return Activity(issues=found)
+            return issue_activity(payload)
         case "pull_request" | "pull_request_review" | "pull_request_review_comment" | "pull_request_review_thread":
             return Activity(pull_requests=numbers(field_at(payload, "pull_request", "number")))
         case "status":

@@ -6,14 +6,14 @@ from tackroom.forges.credentials import Token
 from tackroom.forges.gitlab.objects import Project
 from tackroom.forges.http import ForgeHttp
 from tackroom.forges.types import Issue, PullRequest
-from tackroom.forges.wire import segment, token_text
+from tackroom.forges.wire import segment
 
 
 class GitLabApi:
     """Addresses a project by its id. The old path of one that has moved redirects a read, but refuses a write."""
 
     def __init__(self, url: str, token: Token, environ: Mapping[str, str]) -> None:
-        self.token = token_text(token)
+        self.token = token.value
         self.source = token.source
         self.http = ForgeHttp(f"{url.rstrip('/')}/api/v4", self._authorise, environ, credential=token.source)
         self._ids: dict[str, int] = {}

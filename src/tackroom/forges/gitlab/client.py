@@ -13,6 +13,7 @@ from tackroom.forges.gitlab.objects import (
     MergeRequest,
     Note,
     Numbered,
+    Profile,
     User,
     account_of,
 )
@@ -71,10 +72,11 @@ class GitLabForge:
         # `all` takes in the members of its groups, and of the groups that it is shared with.
         path = f"{await self._api.root_of(repository)}/members/all/{segment(account.id)}"
         try:
-            return (await self._http.get(Member, path)).can_write()
+            member = await self._http.get(Member, path)
         except ForgeError as error:
             _require_absent(error)
             return False
+        return member.can_write() and not (await self._http.get(Profile, f"/users/{segment(account.id)}")).bot
 
     async def activity_since(self, repository: str, since: float) -> Activity:
         root = await self._api.root_of(repository)

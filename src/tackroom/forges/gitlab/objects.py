@@ -11,16 +11,21 @@ from tackroom.forges.wire import is_marked_draft, unmarked
 
 DELETED = Account("", "ghost")
 _DEVELOPER = 30
-# A note does not say whether its author is a bot. These are the names that GitLab gives its own.
+# A note does not say whether its author is a bot. These are the names that GitLab gives its own. A service account
+# may have any name, and is known by its profile.
 _BOT_NAME = re.compile(
     r"(project|group)_[0-9]+_bot([0-9]*|_[0-9a-f]+)|service_account_\w+"
-    r"|(alert|support|automation|visual-review)-bot|GitLab-(Admin|Security)-Bot|GitLabDuo"
+    r"|(alert|support|automation|visual-review)-bot|GitLab-(Admin|Llm|Security)-Bot|GitLabDuo"
 )
 
 
 class User(BaseModel):
     id: int
     username: str
+
+
+class Profile(BaseModel):
+    bot: bool = False
 
 
 def account_of(user: User | None) -> Account:
@@ -54,6 +59,7 @@ class Project(ProjectName):
     # Missing where the token may not read the code.
     default_branch: str | None = None
     forked_from_project: ProjectName | None = None
+    only_allow_merge_if_pipeline_succeeds: bool | None = True
 
 
 class Numbered(BaseModel):

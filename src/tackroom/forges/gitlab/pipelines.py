@@ -4,6 +4,7 @@ A merge request's pipelines may be in its fork or in its target. One of merged r
 request's commit, but on a trial merge of it.
 """
 
+import asyncio
 import re
 
 from pydantic import BaseModel
@@ -16,6 +17,8 @@ from tackroom.forges.interface import LOG_BYTES
 from tackroom.forges.types import CommitStatus, FailedJob, PullRequest
 from tackroom.forges.wire import PAGE, one_line, segment
 
+# GitLab starts a commit's pipeline in the background. These are the pauses between looks for it.
+START_SECONDS = (1.0, 2.0, 3.0, 4.0)
 _FIELD_LIMIT = 255
 _STATES = {"pending": "pending", "success": "success", "failure": "failed"}
 # GitLab nests child pipelines two deep.
@@ -61,21 +64,25 @@ class _Status(BaseModel):
 
 
 async def set_status(api: GitLabApi, request: PullRequest, commit: str, status: CommitStatus) -> None:
-    """Add the status to the commit's pipeline. One of its own could stand in for CI under "pipelines must succeed"."""
+    """Add the status to the commit's pipeline. A success is never all of one under "pipelines must succeed"."""
     state = _STATES[status.state]
     description = one_line(status.description, _FIELD_LIMIT)
     url = status.url if status.url and len(status.url) <= _FIELD_LIMIT else None
     body: dict[str, str | int] = {"name": status.name, "state": state, "description": description}
     if url:
         body["target_url"] = url
-    pipelines = await _pipelines_of(api, request, commit)
-    if pipelines:
-        # The one that GitLab judges the merge request by: its own before its branch's.
-        pipeline = max(pipelines, key=lambda each: (each.ref.startswith("refs/"), each.source != "external", each.id))
-        statuses = await _statuses(api, pipeline)
-        # As the only member of a pipeline that could not start, the status would decide its result.
-        if pipeline.status == "failed" and not statuses:
-            return
+    must_succeed = (await api.project(request.repository)).only_allow_merge_if_pipeline_succeeds
+    pipeline = await _judged_pipeline(api, request, commit, START_SECONDS if must_succeed else ())
+    statuses = await _statuses(api, pipeline) if pipeline else []
+    # As the only member of a pipeline that could not start, the status would decide its result.
+    if pipeline and pipeline.status == "failed" and not statuses:
+        return
+    if must_succeed and state == "success" and all(each.name == status.name for each in statuses):
+        raise ForgeError(
+            f"Pipelines must succeed in {request.repository}, and no CI has begun on the commit. By itself, the status "
+            "would pass for that pipeline."
+        )
+    if pipeline:
         for shown in (each for each in statuses if each.name == status.name):
             if (shown.status, shown.description or "", shown.target_url or None) == (state, description, url):
                 return
@@ -128,6 +135,21 @@ async def job_log(api: GitLabApi, log_id: str) -> str | None:
         return None
     # An erased log comes as an empty one.
     return reply.body.decode("utf-8-sig", "replace") or None
+
+
+async def _judged_pipeline(
+    api: GitLabApi, request: PullRequest, commit: str, pauses: tuple[float, ...]
+) -> _Pipeline | None:
+    """The one that GitLab judges the merge request by: its own before its branch's."""
+    pipelines = await _pipelines_of(api, request, commit)
+    for pause in pauses:
+        if pipelines:
+            break
+        await asyncio.sleep(pause)
+        pipelines = await _pipelines_of(api, request, commit)
+    return max(
+        pipelines, key=lambda each: (each.ref.startswith("refs/"), each.source != "external", each.id), default=None
+    )
 
 
 async def _pipelines_of(api: GitLabApi, request: PullRequest, commit: str) -> list[_Pipeline]:
