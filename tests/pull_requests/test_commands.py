@@ -11,6 +11,7 @@ from tests.support.gitea_runner import ScriptedRunner, workflow
 from tests.support.repos import commit, git
 
 ADDS = turn("echo 'def farewell' >> lib.txt", "I added a farewell.")
+MORE = turn("echo more > more.txt", "I added more.")
 
 
 def begin(gitea, tmp_path, *turns, remote="http_remote", files=None, **options):
@@ -23,6 +24,10 @@ def pushed(gitea, tmp_path, *turns, **options):
     here("run", "Add a farewell")
     here("changes", "push", "last")
     return repository, here, repository.pulls()[0]
+
+
+def files_in(repository, pull):
+    return [each["filename"] for each in repository.api("GET", f"/pulls/{pull['number']}/files")]
 
 
 @pytest.mark.parametrize("remote", ["http_remote", "ssh_remote"])
@@ -140,6 +145,9 @@ def test_what_people_push_to_the_branch_is_kept_beside_a_revision_that_was_not_p
     branch = pull["head"]["ref"]
     here("changes", "revise", "last", "Add a file")
     theirs = repository.commit(branch, {"person.txt": "a suggestion\n"}, by=gitea.owner)
+    assert "People have pushed" in here("changes", "push", "last", code=2).err
+    here.git("remote", "add", "backup", tmp_path)
+    assert "pushed only there" in here("changes", "push", "last", "--remote", "backup", code=2).err
 
     here("changes", "update", "last")
 
@@ -158,6 +166,7 @@ def test_a_fork_opens_its_pull_request_in_its_parent_and_follows_that(gitea, tmp
     done = here("changes", "push", "last", "--json").json
 
     (pull,) = repository.pulls()
+    assert f"takes write access to {repository.path}" in done["problems"][0]
     assert (done["request_url"], pull["head"]["repo"]["full_name"]) == (pull["html_url"], fork.path)
     repository.land({"new.txt": "new\n"})
     repository.review(pull["number"], lines=[("lib.txt", 2, "More, please.")])
@@ -167,17 +176,94 @@ def test_a_fork_opens_its_pull_request_in_its_parent_and_follows_that(gitea, tmp
 
 
 def test_a_follow_up_to_a_squashed_pull_request_gets_another(gitea, tmp_path):
-    repository, here, pull = pushed(gitea, tmp_path, turn("echo more > more.txt", "I added more."))
+    repository, here, pull = pushed(gitea, tmp_path, MORE)
     repository.merge(pull["number"], "squash", delete_branch=True)
     assert "was merged, so there is nothing to push" in here("changes", "push", "last", code=2).err
-    here.git("pull", "-q")
     here("resume", "last", "Add more")
 
     here("changes", "push", "last")
 
     second = repository.pulls()[1]
-    assert [each["filename"] for each in repository.api("GET", f"/pulls/{second['number']}/files")] == ["more.txt"]
-    assert second["title"] == "Add more"
+    assert (second["title"], files_in(repository, second)) == ("Add more", ["more.txt"])
+
+
+def test_a_revision_that_missed_the_squash_gets_a_pull_request_of_its_own_work(gitea, tmp_path):
+    repository, here, pull = pushed(gitea, tmp_path, MORE)
+    here("changes", "revise", "last", "Add more")
+    repository.merge(pull["number"], "squash", delete_branch=True)
+
+    assert "changes update" in here("changes", "push", "last", code=2).err
+    here("changes", "update", "last")
+    here("changes", "push", "last")
+
+    assert files_in(repository, repository.pulls()[1]) == ["more.txt"]
+
+
+def test_a_pull_request_that_the_user_opened_and_merged_gets_no_second(gitea, tmp_path):
+    repository, here = begin(gitea, tmp_path, ADDS)
+    here("run", "Add a farewell")
+    here("changes", "push", "last", "--no-pr")
+    number = repository.open_pull(here.result["branch"])
+    assert "no reviews are read" in here("changes", "update", "last").out
+    repository.merge(number, "squash", delete_branch=True)
+
+    assert "was merged" in here("changes", "push", "last", code=2).err
+    assert len(repository.pulls()) == 1
+
+
+def test_a_topic_branch_that_was_never_pushed_is_called_out_and_is_not_the_target(gitea, tmp_path):
+    repository, here = begin(gitea, tmp_path, ADDS)
+    here.git("switch", "-qc", "topic")
+    commit(here.root, {"begun.txt": "begun\n"}, "Begin the topic")
+    here("run", "Add a farewell")
+
+    done = here("changes", "push", "last", "--json")
+
+    assert [each.partition(" ")[2] for each in done.json["unpushed_base"]] == ["Begin the topic"]
+    assert "commits that you have not pushed" in done.err
+    assert repository.pulls()[0]["base"]["ref"] == done.json["request_base"] == "main"
+
+
+def test_an_update_publishes_none_of_the_users_own_commits(gitea, tmp_path):
+    repository, here, pull = pushed(gitea, tmp_path, MORE)
+    branch = pull["head"]["ref"]
+    commit(here.root, {"private.txt": "Not for the pull request.\n"}, "Keep this here")
+    here("changes", "revise", "last", "Add more")
+    here("changes", "update", "last")
+    assert repository.read("more.txt", branch) == "more\n"
+
+    here("changes", "update", "last", "--no-pr")
+
+    assert "Keep this here" in here("changes", "update", "last", code=2).err
+    assert repository.read("private.txt", branch) is None
+
+
+def test_a_change_on_uncommitted_work_is_revised_once_that_was_pushed(gitea, tmp_path):
+    repository, here = begin(gitea, tmp_path, ADDS, MORE)
+    (here.root / "notes.txt").write_text("first\n")
+    here("run", "Add a farewell", "--dirty")
+    here("changes", "push", "last", "--force")
+    (here.root / "notes.txt").write_text("second\n")
+    repository.land({"new.txt": "new\n"})
+    repository.comment(1, "More.")
+
+    here("changes", "update", "last")
+
+    pull = repository.pull(1)
+    assert [repository.read(name, pull["head"]["ref"]) for name in ("notes.txt", "more.txt")] == ["first\n", "more\n"]
+    assert pull["title"] == "Update lib.txt"
+
+
+def test_the_target_is_taken_in_from_a_repository_that_was_renamed(gitea, tmp_path):
+    repository, here, pull = pushed(gitea, tmp_path)
+    repository.land({"new.txt": "new\n"})
+    moved = repository.api("PATCH", "", {"name": f"re{pull['base']['repo']['name']}"})
+    repository.path = moved["full_name"]
+    here.git("remote", "set-url", "origin", moved["clone_url"])
+
+    here("changes", "update", "last")
+
+    assert repository.read("new.txt", pull["head"]["ref"]) == "new\n"
 
 
 def test_a_closed_pull_request_is_left_alone(gitea, tmp_path):

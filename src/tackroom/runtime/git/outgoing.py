@@ -13,6 +13,17 @@ from tackroom.core.workspace import Base, Branch
 from tackroom.runtime.git.command import Git, display_text, output_text
 
 
+class RemoteIsAhead(UsageError):
+    """The remote's branch is at `tip`, and so has commits that the user's lacks."""
+
+    def __init__(self, remote: str, branch: str, tip: str) -> None:
+        super().__init__(
+            f"{remote} has commits on {branch} that yours lacks. Nothing was sent. If you have rewritten them, "
+            f"run `git push --force-with-lease {remote} {branch}`, and otherwise merge them. Then push again."
+        )
+        self.tip = tip
+
+
 @frozen
 class PublishedCommit:
     """A commit that the session has put on a branch, and whether the user has merged it."""
@@ -29,6 +40,8 @@ class OutgoingPush:
     branch: Branch
     # The short id and the subject of each commit that the remote lacks.
     commits: tuple[str, ...]
+    # Those of them that are the user's own, below the change, and on no remote yet.
+    unpushed_base: tuple[str, ...]
 
 
 def outgoing(
@@ -40,7 +53,7 @@ def outgoing(
     push. `kept` are commits that the remote has on no branch, as it has those of a pull request that was squashed.
     """
     remote_tips = _branches_of(user, remote)
-    held = [*remote_tips.values(), *filter(user.commit, kept)]
+    held = [*_as_known_here(user, remote, remote_tips), *filter(user.commit, kept)]
     listing = _rev_list(user, branch.commit, held, "--format=%H %h %s", "--no-commit-header")
     commits = dict(line.split(" ", 1) for line in listing)
     own = _own_branches(user, base)
@@ -60,16 +73,17 @@ def outgoing(
             raise refusal(commit, base.branch or "HEAD", commit)
         if user.commit(f"refs/heads/{name}") and not user.is_ancestor(commit, f"refs/heads/{name}"):
             raise refusal(commit, name, commit)
+    unpushed = []
     if base.commit and user.commit(base.commit):
         for commit in _rev_list(user, base.commit, own):
             if commit in commits:
                 raise refusal(commit, base.branch or "HEAD", base.commit)
-    if branch.name in remote_tips and not user.is_ancestor(remote_tips[branch.name], branch.commit):
-        raise UsageError(
-            f"{remote} has commits on {branch.name} that yours lacks. Nothing was sent. If you have rewritten them, "
-            f"run `git push --force-with-lease {remote} {branch.name}`, and otherwise merge them. Then push again."
-        )
-    return OutgoingPush(branch, tuple(commits.values()))
+        fetched = user.text("rev-parse", "--remotes").split()
+        unpushed = [commits[each] for each in _rev_list(user, base.commit, fetched) if each in commits]
+    theirs = remote_tips.get(branch.name)
+    if theirs and not (user.commit(theirs) and user.is_ancestor(theirs, branch.commit)):
+        raise RemoteIsAhead(remote, branch.name, theirs)
+    return OutgoingPush(branch, tuple(commits.values()), tuple(unpushed))
 
 
 def _rev_list(user: Git, tip: str, without: Iterable[str], *options: str) -> list[str]:
@@ -88,21 +102,21 @@ def push_address(user: Git, remote: str) -> str:
 
 
 def _branches_of(user: Git, remote: str) -> dict[str, str]:
-    """The tip of each of the remote's branches. One whose commit is not here counts as it was last fetched.
-
-    The remote is asked, since what was last fetched may be gone from it.
-    """
+    """The tip of each of the remote's branches. It is asked, since what was last fetched may be gone from it."""
     listing = Git.as_user(user.directory).attempt("ls-remote", "--heads", "--", push_address(user, remote))
     if listing.returncode:
         raise GitError(f"git cannot reach {remote}, and nothing was sent:\n{output_text(listing.stderr)}")
     lines = (line.partition("\trefs/heads/") for line in display_text(listing.stdout).splitlines())
-    tips = {name: tip for tip, _, name in lines}
+    return {name: tip for tip, _, name in lines}
+
+
+def _as_known_here(user: Git, remote: str, tips: dict[str, str]) -> list[str]:
+    """The tips' commits. A branch whose commit is not here counts as it was last fetched."""
     if not tips:
-        return {}
+        return []
     known = user.objects(*tips.values())
     fetched = user.objects(*(f"refs/remotes/{remote}/{name}" for name in tips))
-    usable = {name: now or then for name, now, then in zip(tips, known, fetched, strict=True)}
-    return {name: tip for name, tip in usable.items() if tip}
+    return [tip for now, then in zip(known, fetched, strict=True) if (tip := now or then)]
 
 
 def _own_branches(user: Git, base: Base) -> list[str]:

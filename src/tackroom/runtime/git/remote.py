@@ -94,6 +94,12 @@ def fetch_branch(root: Path, remote: str, branch: str, *, pushed_to: bool = Fals
     done = git.attempt("fetch", *options, "--", source, f"+{ref}:{tracking}")
     if not done.returncode:
         return user.commit(tracking)
-    if git.attempt("ls-remote", "--exit-code", "--", source, ref).returncode == _NO_SUCH_REF:
+    if lacks_branch(root, source, branch):
         return None
     raise GitError(f"git cannot fetch {branch} from {remote}:\n{output_text(done.stderr)}")
+
+
+def lacks_branch(root: Path, remote: str, branch: str) -> bool:
+    """Whether the remote says that it has no such branch. One that cannot be reached does not."""
+    asked = Git.as_user(root).attempt("ls-remote", "--exit-code", "--", remote, f"refs/heads/{branch}")
+    return asked.returncode == _NO_SUCH_REF

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 from tackroom.core.frozen import frozen
 from tackroom.forges.errors import ForgeError, ForgeUnavailable
-from tackroom.forges.types import NewPullRequest, PullRequest
+from tackroom.forges.types import CommitStatus, NewPullRequest, PullRequest
 from tackroom.journal.events import ForgeSynced
 from tackroom.journal.forge_links import PullRequestLink
 from tackroom.journal.log import Journal
@@ -43,14 +43,15 @@ def link_to(request: PullRequest) -> PullRequestLink:
 
 
 async def lost_pull_request(access: ForgeAccess, journal: Journal, repository: str) -> PullRequest | None:
-    """The pull request that was opened just before a crash, if one was. It may have been closed or merged since."""
+    """A pull request that the journal lacks: one opened just before a crash, or one that people opened and merged."""
     state = journal.state
     if state.forge.pull_request or state.forge.merged_tips or not state.forge.pushed:
         return None
     activity = await access.forge.activity_since(repository, state.forge.pushed_at - CLOCK_SLACK)
     for number in sorted(activity.pull_requests, reverse=True)[:_REQUESTS_SEARCHED]:
         request = await access.forge.pull_request(repository, number)
-        if start_marker(state.id) in request.text and request.author.id == (await access.forge.account(repository)).id:
+        was_merged = request.state == "merged" and request.head_commit == state.forge.remote_tip
+        if was_merged or (start_marker(state.id) in request.text and await _is_own(access, request)):
             # What it shows is not known, so it counts as open until it is looked at.
             await journal.append(ForgeSynced(pull_request=replace(link_to(request), state="open")), sync=True)
             return request
@@ -61,11 +62,10 @@ async def announce(
     access: ForgeAccess, journal: Journal, description: Description, target: PullRequest | Destination
 ) -> Announcement:
     """Bring an open pull request up to date with the commit that was just pushed, or else open one."""
-    forge = access.forge
     found = target if isinstance(target, PullRequest) else await _existing(access, target)
     if found is None:
         assert isinstance(target, Destination)
-        done = Announcement(await forge.open_pull_request(_new(target, description)), is_new=True)
+        done = Announcement(await _open(access, _new(target, description)), is_new=True)
     else:
         done = Announcement(found, is_new=False)
     if journal.state.forge.pull_request != link_to(done.request):
@@ -73,11 +73,8 @@ async def announce(
     if not done.is_new:
         done.request = await _renew(access, journal, description, done.request)
     if description.status:
-        await _try(
-            access,
-            "The commit's status was not set",
-            forge.set_status(done.request, description.commit, description.status),
-        )
+        setting = _set_status(access, done.request, description.commit, description.status)
+        await _try(access, "The commit's status was not set", setting)
     if journal.state.forge.shown != description.shown or not journal.state.forge.is_announced:
         await journal.append(ForgeSynced(shown=description.shown), sync=True)
     unanswered = len(journal.state.forge.unanswered)
@@ -89,10 +86,32 @@ async def announce(
 async def _existing(access: ForgeAccess, to: Destination) -> PullRequest | None:
     """An open pull request from the branch. A stranger can open one too, and then rewrite all that it says."""
     for request in await access.forge.pull_requests_from(to.repository, to.head_repository, to.branch):
-        is_own = request.author.id == (await access.forge.account(to.repository)).id
-        if is_own or await access.is_maintainer(to.repository, request.author):
+        if await _is_own(access, request) or await access.is_maintainer(to.repository, request.author):
             return request
     return None
+
+
+async def _is_own(access: ForgeAccess, request: PullRequest) -> bool:
+    return request.author.id == (await access.forge.account(request.repository)).id
+
+
+async def _open(access: ForgeAccess, new: NewPullRequest) -> PullRequest:
+    try:
+        return await access.forge.open_pull_request(new)
+    except ForgeError as error:
+        if error.status not in (404, 422):
+            raise
+        # The forges' own words do not say which branch they miss.
+        raise ForgeError(f"{error} Its target was {new.base} of {new.repository}.", status=error.status) from None
+
+
+async def _set_status(access: ForgeAccess, request: PullRequest, commit: str, status: CommitStatus) -> None:
+    try:
+        await access.forge.set_status(request, commit, status)
+    except ForgeError as error:
+        if isinstance(error, ForgeUnavailable) or error.status not in (403, 404):
+            raise
+        raise ForgeError(f"That takes write access to {request.repository}, and a token that may set one.") from None
 
 
 def _new(to: Destination, description: Description) -> NewPullRequest:

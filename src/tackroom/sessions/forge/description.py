@@ -62,7 +62,8 @@ class Description:
         """A pull request's description with our part renewed. What people wrote around that stays."""
         start = start_marker(self.session)
         before, _, rest = existing.replace("\r\n", "\n").partition(start)
-        after = rest.partition(_END)[2]
+        # Without the end's marker, nothing tells people's words from ours. So all of it stays.
+        after = rest.split(_END, 1)[-1]
         return "\n\n".join(filter(None, (before.strip(), start, self.text, _END, after.strip())))
 
 
@@ -78,7 +79,7 @@ def describe(
     assert state.base and branch
     checked = state.verdict.checked if commit == branch.commit else None
     verdict = checked.verdict if checked else None
-    words = squash_of(home, state, state.base.commit, None, root).message.rpartition("\n\n")[0]
+    words = squash_of(home, state, _start_of(state), None, root).message.rpartition("\n\n")[0]
     subject, _, body = words.partition("\n")
     issue = state.forge.issue
     parts = [
@@ -98,6 +99,14 @@ def describe(
         text="\n\n".join(filter(None, parts)),
         status=_status(state, verdict, link),
     )
+
+
+def _start_of(state: State) -> str | None:
+    """The commit below the change's own. One of the user's uncommitted work does not say what the change is for."""
+    assert state.base
+    delivery = state.delivery
+    own = [each.commit for each in delivery.rounds if each.commit and each.commit not in delivery.dropped]
+    return f"{own[0]}^" if state.base.kind == "dirty" and own else state.base.commit
 
 
 def names(listed: Sequence[str]) -> str:

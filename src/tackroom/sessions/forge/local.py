@@ -12,14 +12,18 @@ from tackroom.core.config.forge import ForgeConfig
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.util.text import visible
+from tackroom.core.workspace import Branch
 from tackroom.forges.addresses import Address, forge_at, is_repository_path, issue_at, parse_address, repository_at
 from tackroom.forges.connecting import connect, users_credential
 from tackroom.forges.credentials import Token
+from tackroom.forges.errors import ForgeError, ForgeUnavailable
+from tackroom.forges.types import PullRequest
 from tackroom.journal.events import UserSaid
 from tackroom.journal.state.session import State
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.project import Project
+from tackroom.runtime.git.remote import fetch_branch, lacks_branch
 from tackroom.sessions.forge.access import ForgeAccess
 from tackroom.sessions.forge.announcing import Destination
 from tackroom.sessions.forge.issues import read_issue, task_of
@@ -113,13 +117,35 @@ def _behind_alias(address: Address) -> Address:
     return address
 
 
-def remote_for(user: Git, pushed: HostedRemote, repository: str) -> str | None:
-    """The name of a remote that fetches from this repository of the forge."""
-    for name in dict.fromkeys([pushed.name, *user.text("remote").split()]):
-        found = hosted_remote(user, name, pushed.config, for_push=False)
-        if found and found.config == pushed.config and found.repository.lower() == repository.lower():
-            return name
+async def remote_for(access: ForgeAccess, user: Git, pushed: HostedRemote, repository: str) -> str | None:
+    """The name of a remote that fetches from this repository of the forge. Either may go by an old name."""
+    remotes = await off_loop(lambda: _remotes_on_forge(user, pushed))
+    for remote in remotes:
+        if remote.repository.lower() == repository.lower():
+            return remote.name
+    path = (await access.forge.repository(repository)).path
+    for remote in remotes:
+        try:
+            if (await access.forge.repository(remote.repository)).path == path:
+                return remote.name
+        except ForgeUnavailable:
+            raise
+        except ForgeError:
+            continue
     return None
+
+
+def _remotes_on_forge(user: Git, pushed: HostedRemote) -> list[HostedRemote]:
+    names = dict.fromkeys([pushed.name, *user.text("remote").split()])
+    found = (hosted_remote(user, name, pushed.config, for_push=False) for name in names)
+    return [each for each in found if each and each.config == pushed.config]
+
+
+async def fetch_target(access: ForgeAccess, user: Git, pushed: HostedRemote, request: PullRequest) -> Branch | None:
+    """Fetch a pull request's target, and return it by its name here, such as origin/main. None: no remote has it."""
+    remote = await remote_for(access, user, pushed, request.repository)
+    tip = await off_loop(lambda: fetch_branch(user.directory, remote, request.base)) if remote else None
+    return Branch(f"{remote}/{request.base}", tip) if tip else None
 
 
 async def destination_of(
@@ -140,9 +166,17 @@ async def destination_of(
         into = head.path
     path = into or head.parent or head.path
     target = head if path == head.path else await access.forge.repository(path)
+    # A topic branch may never have been pushed, or only to the fork.
+    if base and base != target.default_branch and await _lacks(access, user, pushed, target.path, base):
+        base = None
     return Destination(
         repository=target.path, base=base or target.default_branch, head_repository=head.path, branch=branch
     )
+
+
+async def _lacks(access: ForgeAccess, user: Git, pushed: HostedRemote, repository: str, branch: str) -> bool:
+    remote = await remote_for(access, user, pushed, repository)
+    return remote is not None and await off_loop(lambda: lacks_branch(user.directory, remote, branch))
 
 
 def _upstream_of_target(state: State, user: Git) -> tuple[str | None, str | None]:

@@ -11,14 +11,23 @@ from tackroom.forges.connecting import NoCredential
 from tackroom.forges.errors import ForgeError
 from tackroom.forges.types import PullRequest
 from tackroom.journal.log import Journal
+from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.project import Project
 from tackroom.runtime.git.remote import GitRemote
 from tackroom.sessions.forge.access import ForgeAccess
 from tackroom.sessions.forge.announcing import Destination, announce, lost_pull_request
 from tackroom.sessions.forge.description import describe
-from tackroom.sessions.forge.local import HOW_TO_DECLARE, HostedRemote, as_user, destination_of, hosted_remote
+from tackroom.sessions.forge.local import (
+    HOW_TO_DECLARE,
+    HostedRemote,
+    as_user,
+    destination_of,
+    fetch_target,
+    hosted_remote,
+)
 from tackroom.sessions.forge.settling import record_merge
 from tackroom.sessions.review import changes
 from tackroom.sessions.review.pushing import Push, send
@@ -65,7 +74,15 @@ async def _target(
         destination = await destination_of(access, state, remote.publisher.user, hosted, branch, into)
         request = await lost_pull_request(access, journal, destination.repository)
     if request and request.state == "merged":
-        await record_merge(access, journal, request)
+        user = remote.publisher.user
+        target = await fetch_target(access, user, hosted, request)
+        is_whole = await record_merge(access, journal, request)
+        if not is_whole and target and await off_loop(lambda: _was_rewritten(user, state, target.commit)):
+            raise UsageError(
+                f"{request.url} was merged without the latest revision, and another would show its work again. "
+                "Nothing was sent.",
+                Hint("Take in the merge, and then push, with", f"changes update {state.id}"),
+            )
         return await _target(access, journal, remote, hosted, branch, into)
     if request:
         require_not_closed(state.id, request, f"changes push {state.id} --no-pr")
@@ -79,6 +96,13 @@ async def _target(
             Hint("To build on it", f'resume {state.id} "what to do next"'),
         )
     return destination
+
+
+def _was_rewritten(user: Git, state: State, target: str) -> bool:
+    """Whether a merge was a squash or a rebase, and the change is not yet on top of it."""
+    assert state.base
+    merged = state.forge.remote_tip
+    return merged is not None and target != state.base.commit and not user.is_ancestor(merged, target)
 
 
 def require_not_closed(session: str, request: PullRequest, without_it: str) -> None:
@@ -100,6 +124,7 @@ async def _announce(access: ForgeAccess, journal: Journal, done: Push, target: P
         done,
         request_url=announced.request.url,
         request_is_new=announced.is_new,
+        request_base=announced.request.base,
         is_draft=announced.request.is_draft,
         replies=announced.replies,
         problems=tuple(access.problems),
@@ -112,7 +137,8 @@ def outcome_lines(done: Push) -> list[str]:
         return [f"The pull request was not opened or updated. {done.request_error}"]
     if done.request_url is None:
         return []
-    line = f"{'Opened' if done.request_is_new else 'Updated'} {'the draft ' if done.is_draft else ''}{done.request_url}"
+    request = f"the draft {done.request_url}" if done.is_draft else done.request_url
+    line = f"Opened {request} into {done.request_base}" if done.request_is_new else f"Updated {request}"
     if done.replies:
         line += f" and replied to {plural(done.replies, 'point')}"
     return [line, *done.problems]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tackroom.core.errors import GitError, Hint, UsageError
+from tackroom.core.errors import Hint, UsageError
 from tackroom.core.util.home import current_user
 from tackroom.core.util.text import plural
 from tackroom.forges.errors import ForgeError
@@ -22,7 +22,7 @@ from tackroom.sessions.dispatcher import Dispatcher, Resumption
 from tackroom.sessions.forge import pushing
 from tackroom.sessions.forge.access import ForgeAccess
 from tackroom.sessions.forge.feedback import Feedback
-from tackroom.sessions.forge.local import HOW_TO_DECLARE, HostedRemote, as_user, remote_for
+from tackroom.sessions.forge.local import HOW_TO_DECLARE, HostedRemote, as_user, fetch_target
 from tackroom.sessions.forge.pushed_commits import follow_remote
 from tackroom.sessions.forge.settling import record_merge
 from tackroom.sessions.result import Result
@@ -51,6 +51,7 @@ async def update(
     async with as_user(hosted.config) as access:
         request = await access.forge.pull_request(link.repository, link.number)
         if request.state == "merged":
+            await fetch_target(access, remote.publisher.user, hosted, request)
             await _settle(store, access, session, request, callbacks)
             return await queries.result_to_show(await Journal.open(store, session))
         pushing.require_not_closed(session, request, f"changes update {session} --no-pr")
@@ -72,7 +73,7 @@ async def _settle(
         is_whole = await record_merge(access, journal, request)
     callbacks.on_note(f"{request.url} was merged{'' if is_whole else ', without the latest revision'}.")
     if not is_whole:
-        callbacks.on_note(f"Pull its target, update again, and `changes push {session}` opens another for the rest.")
+        callbacks.on_note(f"Update again, and `changes push {session}` opens another for the rest.")
 
 
 async def _take_in(
@@ -93,7 +94,7 @@ async def _take_in(
         asked = UpdateRequest("update", current_user())
         await continuing.may_take_in(journal, resumption, asked, seen)
         feedback = Feedback(access, state, root=root)
-        target = await off_loop(lambda: _fetch_target(state, hosted, request, callbacks))
+        target = await _moved_target(access, state, hosted, request, callbacks)
         tip = await off_loop(lambda: fetch_branch(root, hosted.name, branch.name, pushed_to=True))
         await feedback.add_reviews(request, mention=None)
         await feedback.add_failed_jobs(request, tip or request.head_commit)
@@ -114,27 +115,29 @@ async def _take_in(
         await journal.append(*events, sync=True)
 
 
-def _fetch_target(state: State, hosted: HostedRemote, request: PullRequest, callbacks: RunCallbacks) -> str | None:
+async def _moved_target(
+    access: ForgeAccess, state: State, hosted: HostedRemote, request: PullRequest, callbacks: RunCallbacks
+) -> str | None:
     """Fetch the pull request's own target, and return its name here if it has moved.
 
     The user's local branch will not do: it may be behind, or have commits that they did not mean to publish.
     """
     assert state.base
+    start = state.base.commit
     user = Git.users(Path(state.base.root))
-    remote = remote_for(user, hosted, request.repository)
-    if remote is None:
-        callbacks.on_note(f"No remote here is {request.repository}, so its {request.base} is not taken in. Add one.")
+    target = await fetch_target(access, user, hosted, request)
+    if target is None:
+        callbacks.on_note(f"No remote here has {request.base} of {request.repository}, so it is not taken in. Add one.")
         return None
-    tip = fetch_branch(user.directory, remote, request.base)
-    if tip is None:
-        raise GitError(f"{remote} has no branch {request.base}, which is the target of {request.url}.")
-    if state.base.commit and not user.is_ancestor(state.base.commit, tip):
+    if target.commit == start:
+        return None
+    if state.base.kind == "dirty" or (start and not await off_loop(lambda: user.is_ancestor(start, target.commit))):
         callbacks.on_note(
-            f"{remote}/{request.base} lacks the commit that the change is on top of, {state.base.commit[:12]}, so it "
-            "is not taken in. Push that commit there, or rebase the change's branch."
+            f"The change is on top of work that {target.name} lacks, so that is not taken in. To take it in, merge it "
+            f"in the worktree of `changes checkout {state.id}`."
         )
         return None
-    return None if tip == state.base.commit else f"refs/remotes/{remote}/{request.base}"
+    return f"refs/remotes/{target.name}"
 
 
 async def _push(store: Store, session: str, remote: str, callbacks: RunCallbacks) -> None:
@@ -146,6 +149,12 @@ async def _push(store: Store, session: str, remote: str, callbacks: RunCallbacks
             f"The revision edits what CI runs, so it was not pushed: {', '.join(planned.ci_files)}.",
             Hint("Read it with", f"changes show {session}"),
             Hint("Then push it and post the replies with", f"changes push {session}"),
+        )
+    if planned.unpushed_base:
+        raise UsageError(
+            "The change is now on top of commits that you have not pushed, so it was not pushed either: "
+            f"{planned.unpushed_base[0]}.",
+            Hint("To publish them and post the replies", f"changes push {session}"),
         )
     done = await pushing.push(store, planned, with_request=True)
     if done.request_error:

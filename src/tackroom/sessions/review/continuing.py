@@ -67,6 +67,11 @@ async def update(
     asked = UpdateRequest("update", current_user(), base=base, dirty=dirty)
     if not await _take_in(store, request, asked, callbacks, seen):
         callbacks.on_note("There is nothing new to take in.")
+    if state.forge.pushed and state.forge.pull_request is None and not state.forge.merged_tips:
+        callbacks.on_note(
+            f"No pull request of this change is known, so no reviews are read. `changes push {state.id}` finds or "
+            "opens one."
+        )
     return await with_status(store, await drive(store, dispatcher, request, callbacks))
 
 

@@ -13,7 +13,7 @@ from tackroom.journal.storage.store import Store
 from tackroom.policy.grants import grants_for
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.command import format_paths
-from tackroom.runtime.git.outgoing import PublishedCommit
+from tackroom.runtime.git.outgoing import PublishedCommit, RemoteIsAhead
 from tackroom.runtime.git.remote import GitRemote
 from tackroom.runtime.git.snapshot_store import SnapshotStore as Snapshots
 from tackroom.runtime.workspace.denials import Denials
@@ -41,9 +41,13 @@ class Push:
     commit: str | None = None
     # All that the remote lacks, each with its subject.
     commits: tuple[str, ...] = ()
+    # Those of them that are the user's own, below the change, and on no remote yet.
+    unpushed_base: tuple[str, ...] = ()
     # The files that say what CI runs, as far as this push brings new content for them.
     ci_files: tuple[str, ...] = ()
     request_is_new: bool = False
+    # The branch that the pull request is to be merged into.
+    request_base: str | None = None
     is_draft: bool = False
     # How many points of feedback got their reply.
     replies: int = 0
@@ -78,7 +82,9 @@ async def plan_push(
     require_seen(state, inspect(state, None).status, seen)
     is_under_review = state.forge.open_request is not None and state.review.reviewed is None
     rejected = was_rejected(state) and not is_under_review
-    if not force and branch and (rejected or base.kind == "dirty"):
+    # A branch that takes in further uncommitted work begins again, and so drops what the pull request has.
+    shows_base = is_under_review and state.forge.remote_tip not in state.delivery.dropped
+    if not force and branch and (rejected or (base.kind == "dirty" and not shows_base)):
         why = "was rejected" if rejected else "starts with a commit of your uncommitted work"
         raise UsageError(
             f"The change of session {session} {why}.",
@@ -87,9 +93,7 @@ async def plan_push(
     if not force and branch and not is_under_review:
         require_accepted(state, accepted, "push")
     await fetch(store, state)
-    if remote is None and state.forge.open_request and state.forge.pushed:
-        remote = state.forge.pushed.remote
-    target = GitRemote.chosen(store.home, session, base, remote)
+    target = _remote_of(store, state, base, remote)
     record = target.record_ref if with_record and state.delivery.record != "local" else None
     outgoing = None
     if branch:
@@ -99,7 +103,17 @@ async def plan_push(
         if await off_loop(lambda: is_in_any_branch(state)):
             published[-1] = replace(published[-1], is_merged=True)
         merged_tips = state.forge.merged_tips
-        outgoing = await off_loop(lambda: target.outgoing(published, even_if_deleted=force, merged_tips=merged_tips))
+        try:
+            outgoing = await off_loop(
+                lambda: target.outgoing(published, even_if_deleted=force, merged_tips=merged_tips)
+            )
+        except RemoteIsAhead as error:
+            if is_under_review and error.tip != state.forge.remote_tip:
+                raise UsageError(
+                    f"People have pushed to {branch.name}. Nothing was sent.",
+                    Hint("Take that in and push with", f"changes update {session}"),
+                ) from None
+            raise
     if outgoing:
         tip = outgoing.branch.commit
         user = target.publisher.user
@@ -107,12 +121,33 @@ async def plan_push(
             lambda: unpushed_ci_edits(user, tip, base=base.commit, remote_tip=state.forge.remote_tip)
         )
         return Push(
-            session, target.name, outgoing.branch.name, record, commit=tip, commits=outgoing.commits, ci_files=edited
+            session,
+            target.name,
+            outgoing.branch.name,
+            record,
+            commit=tip,
+            commits=outgoing.commits,
+            unpushed_base=outgoing.unpushed_base,
+            ci_files=edited,
         )
     if record is None:
         why = "was merged and rewritten" if branch else "changed no files"
         raise UsageError(f"Session {session} {why} and its record is to stay here, so there is nothing to push.")
     return Push(session, target.name, None, record)
+
+
+def _remote_of(store: Store, state: State, base: Base, name: str | None) -> GitRemote:
+    """The remote to push to. The journal follows one branch, so an open pull request keeps it on its own remote."""
+    request = state.forge.open_request
+    if request is None or state.forge.pushed is None:
+        return GitRemote.chosen(store.home, state.id, base, name)
+    own = state.forge.pushed.remote
+    chosen = GitRemote.chosen(store.home, state.id, base, name or own)
+    if chosen.name != own and own in chosen.publisher.user.text("remote").split():
+        raise UsageError(
+            f"{request.url} comes from {own}, so the change is pushed only there. Copy its branch with `git push`."
+        )
+    return chosen
 
 
 async def _published_commits(store: Store, session: str) -> tuple[State, list[PublishedCommit]]:

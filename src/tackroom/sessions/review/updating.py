@@ -142,7 +142,9 @@ class _Planner:
         status = inspection.status
         if not self.request.takes_target:
             return False
-        if self.request.occasion == "follow_up":
+        # A pull request takes its target from the forge. The user's own branch may have commits that are not for it.
+        is_under_review = self.state.forge.open_request is not None and not self.state.config.served
+        if self.request.occasion == "follow_up" or (self.request.occasion == "revision" and is_under_review):
             return status.state in ("merged", "conflicting", "diverged") or bool(status.failing)
         return self.request.occasion != "run"
 
@@ -155,12 +157,26 @@ class _Planner:
             return Branch(name.removeprefix("refs/remotes/"), commit)
         if view is None:
             return None
+        if ref := self._merged_on_forge(view, base):
+            self._retargeted = ref
+            return Branch(ref.removeprefix("refs/remotes/"), view.refs[ref])
         status = inspection.status
         # The user may have merged it into the branch that they are on, and not into the one that it began on.
         if status.state == "merged" and view.head and status.target == view.head.name:
             return view.head
         branch = branch_of(self.state) or Branch(base.branch_for(self.state.id), base.snapshot.commit)
         return view.own_target(base) or view.merge_target(base, branch)
+
+    def _merged_on_forge(self, view: ProjectView, base: Base) -> str | None:
+        """The remote branch that has the merged pull request, while the user has yet to pull it."""
+        own = view.own_target(base)
+        upstream = view.upstream(base)
+        if self.state.config.served or not self.state.forge.merged_tips:
+            return None
+        if own is None or upstream is None or own.commit == upstream.commit:
+            return None
+        ref = f"refs/remotes/{upstream.name}"
+        return ref if ref in view.refs and view.holds(upstream.commit, own.commit) else None
 
     def _take_commits(self, update: Update, view: ProjectView, tip: str, target: Branch | None) -> None:
         state = self.state

@@ -28,7 +28,7 @@ def push(
         bool, typer.Option("--force", help="Push a change that needs review, was rejected, or began --dirty.")
     ] = False,
     yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Do not ask before sending a full record, or edits to CI files.")
+        bool, typer.Option("--yes", "-y", help="Do not ask before sending a full record, unpushed commits or CI edits.")
     ] = False,
     commit: o.Commit = None,
     repo: o.Repo = None,
@@ -74,6 +74,11 @@ def _confirm(printer: Printer, state: "State", planned: "Push", *, asks: bool) -
         printer.line((warning, "yellow"))
         if asks:
             typer.confirm("Push the record too?", abort=True, err=True)
+    if planned.unpushed_base:
+        printer.line(("The change is on top of commits that you have not pushed. They go with it:", "yellow"))
+        _print_commits(printer, planned.unpushed_base)
+        if asks:
+            typer.confirm("Push them too?", abort=True, err=True)
     if planned.ci_files:
         warning = (
             f"The change edits what CI runs: {', '.join(planned.ci_files)}. A push may run that with the repository's "
@@ -84,14 +89,18 @@ def _confirm(printer: Printer, state: "State", planned: "Push", *, asks: bool) -
             typer.confirm("Have you read it, and want it pushed?", abort=True, err=True)
 
 
+def _print_commits(printer: Printer, commits: tuple[str, ...]) -> None:
+    for commit in commits[:_COMMITS_LISTED]:
+        printer.line(f"  {commit}")
+    if len(commits) > _COMMITS_LISTED:
+        printer.line(f"  and {len(commits) - _COMMITS_LISTED} more commits")
+
+
 def _print_push(printer: Printer, state: "State", done: "Push", *, wanted_record: bool) -> None:
     from tackroom.sessions.records.lookup import FETCH
 
     printer.line(f"Pushed {' and '.join(filter(None, (done.branch, done.record)))} to {done.remote}.")
-    for commit in done.commits[:_COMMITS_LISTED]:
-        printer.line(f"  {commit}")
-    if len(done.commits) > _COMMITS_LISTED:
-        printer.line(f"  and {len(done.commits) - _COMMITS_LISTED} more commits")
+    _print_commits(printer, done.commits)
     published = state.delivery.published.branch if state.delivery.published else None
     if published and not done.branch:
         printer.line("You have merged the change and rewritten it since, so push your own branch in its place.")
