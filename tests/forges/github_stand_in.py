@@ -341,12 +341,7 @@ class GitHub(StandIn):
     def update_pull(self, request):
         _require_short(request.body, title=256, body=65536)
         pull = self.pulls[int(request.values["pull_number"])]
-        changes = dict(request.body)
-        if "base" in changes:
-            if pull["state"] != "open":
-                raise Refusal(422, "Cannot change the base branch of a closed pull request.")
-            changes["base"] = {"ref": changes["base"]}
-        pull.update(changes)
+        pull.update(request.body)
         closed_by = self.viewer if pull["state"] == "closed" else None
         self.issues[pull["number"]].update(state=pull["state"], closed_by=closed_by, updated_at=self.tick())
         return self._pull(pull)

@@ -319,9 +319,6 @@ class GitLab(StandIn):
             project = self._project(request.values["id"])
             pipeline = self.add_pipeline(body["ref"], request.values["sha"], project, "external")
         statuses = self.statuses[pipeline["id"]]
-        before = statuses.get(body["name"], {}).get("status")
-        if body["state"] == "pending" and before in ("pending", "running"):
-            raise Refusal(400, f"Cannot transition status via :enqueue from :{before}")
         shown = {key: body.get(key) for key in ("name", "description", "target_url")}
         statuses[body["name"]] = shown | {"id": self.new_id(), "status": body["state"], "allow_failure": False}
         return statuses[body["name"]]

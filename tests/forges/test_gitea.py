@@ -207,13 +207,12 @@ async def test_a_pull_request_is_drafted_edited_closed_reopened_and_merged(gitea
     closed = await forge.pull_request(repository.path, 1)
     assert (closed.state, closed.ended_by, closed.text) == ("closed", account(gitea.writer), "")
     assert await forge.pull_requests_from(repository.path, repository.path, "fix/it") == []
-    repository.api("POST", "/branches", {"new_branch_name": "release"})
-    request = await forge.edit_pull_request(closed, is_open=True, is_draft=False, base="release")
-    assert (request.state, request.ended_by, request.base) == ("open", None, "release")
+    request = await forge.edit_pull_request(closed, is_open=True, is_draft=False)
+    assert (request.state, request.ended_by) == ("open", None)
     merge = repository.merge(1, "squash", delete_branch=True)
     merged = replace(request, state="merged", ended_by=account(gitea.owner), merge_commit=merge)
     assert await forge.pull_request(repository.path, 1) == merged
-    assert repository.head("release") == merge
+    assert repository.head("main") == merge
 
 
 async def test_a_pull_request_from_a_fork_is_told_from_one_of_a_branch_of_the_same_name(gitea, forge, client_of):
@@ -301,7 +300,7 @@ async def test_a_reply_never_submits_a_person_s_pending_review_and_replaces_one_
 async def test_a_status_is_set_once_and_only_the_latest_of_each_name_can_be_a_failure(gitea, forge):
     repository, request = await opened(gitea, forge)
     commit = request.head_commit
-    status = CommitStatus(name="tackroom", state="pending", description="At work ", url="https://example.com/1")
+    status = CommitStatus(name="tackroom", state="failure", description="At work ", url="https://example.com/1")
     for each in (
         status,
         status,
@@ -309,7 +308,7 @@ async def test_a_status_is_set_once_and_only_the_latest_of_each_name_can_be_a_fa
         replace(status, state="success", url=None),
     ):
         await forge.set_status(request, commit, each)
-    assert [each["status"] for each in repository.statuses(commit)] == ["pending", "success"]
+    assert [each["status"] for each in repository.statuses(commit)] == ["failure", "success"]
     repository.set_status(commit, "lint", "error", "It crashed", "https://ci.example.com/7")
     for state in ("failure",) * MANY + ("success",):
         repository.set_status(commit, "tests", state)

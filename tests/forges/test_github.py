@@ -349,9 +349,9 @@ async def test_a_title_is_cut_to_fit_and_cannot_make_a_draft(forge):
 
 
 async def test_an_edit_changes_only_what_is_given(forge, request_):
-    closed = await forge.edit_pull_request(request_, base="next", is_open=False)
-    assert closed == replace(request_, base="next", state="closed", ended_by=request_.author)
-    assert await forge.edit_pull_request(closed, base="main", is_open=True, text="") == replace(request_, text="")
+    closed = await forge.edit_pull_request(request_, is_open=False)
+    assert closed == replace(request_, state="closed", ended_by=request_.author)
+    assert await forge.edit_pull_request(closed, is_open=True, text="") == replace(request_, text="")
 
 
 async def test_a_merge_says_who_made_it_and_which_commit(github, forge, request_):
@@ -423,7 +423,7 @@ async def test_an_error_of_graphql_is_raised_although_data_came_with_it(github, 
 
 async def test_a_status_is_made_to_fit_and_is_not_sent_twice(github, forge, request_):
     for name in "abc":
-        await forge.set_status(request_, COMMIT, CommitStatus(name=name, state="pending", description=""))
+        await forge.set_status(request_, COMMIT, CommitStatus(name=name, state="success", description=""))
     status = CommitStatus(name="tackroom", state="success", description="🎉 " + "x" * 200, url="https://example.com/1")
     github.writes.clear()
     for each in (status, status, replace(status, state="failure")):

@@ -227,9 +227,9 @@ async def test_an_edit_changes_only_what_is_given(gitlab, forge, request_):
     for is_draft in (True, False, False, True):
         assert await forge.edit_pull_request(request_, is_draft=is_draft) == replace(request_, is_draft=is_draft)
     assert [body for *_, body in gitlab.writes] == [{"title": "Ada's title"}, {"title": "Draft: Ada's title"}]
-    closed = await forge.edit_pull_request(request_, base="next", is_open=False, is_draft=False)
-    assert closed == replace(request_, base="next", state="closed", ended_by=request_.author)
-    assert await forge.edit_pull_request(closed, base="main", is_open=True, text="") == replace(request_, text="")
+    closed = await forge.edit_pull_request(request_, is_open=False, is_draft=False)
+    assert closed == replace(request_, state="closed", ended_by=request_.author)
+    assert await forge.edit_pull_request(closed, is_open=True, text="") == replace(request_, text="")
 
 
 @pytest.mark.parametrize(
@@ -294,12 +294,11 @@ async def test_threads_come_with_their_lines_and_apart_from_comments(gitlab, for
     assert [each.text for each in await forge.comments(request_)] == ["A comment"]
 
 
-async def test_a_status_takes_only_the_steps_that_gitlab_allows(gitlab, forge, request_):
-    pending = replace(STATUS, state="pending")
+async def test_a_status_is_cut_to_fit_and_sent_only_when_it_changes(gitlab, forge, request_):
     long = replace(STATUS, state="failure", description="x" * 300, url=f"https://example.com/{'x' * 300}")
-    for status in (pending, replace(pending, description="Still"), STATUS, STATUS, long, long, pending):
+    for status in (STATUS, STATUS, long, long):
         await forge.set_status(request_, COMMIT, status)
-    assert [body["state"] for *_, body in gitlab.writes] == ["pending", "success", "failed", "pending"]
+    assert [body["state"] for *_, body in gitlab.writes] == ["success", "failed"]
     assert len(gitlab.pipelines) == 1
     gitlab.refused[f"{PROJECT}/statuses/{{sha}}"] = 409
     with pytest.raises(ForgeUnavailable):

@@ -232,9 +232,11 @@ def test_an_update_publishes_none_of_the_users_own_commits(gitea, tmp_path):
     here("changes", "update", "last")
     assert repository.read("more.txt", branch) == "more\n"
 
+    here("changes", "push", "last", "--no-record")
     here("changes", "update", "last", "--no-pr")
 
-    assert "Keep this here" in here("changes", "update", "last", code=2).err
+    refusal = here("changes", "update", "last", code=2).err
+    assert "Keep this here" in refusal and refusal.endswith("--no-record\n")
     assert repository.read("private.txt", branch) is None
 
 
@@ -264,6 +266,16 @@ def test_the_target_is_taken_in_from_a_repository_that_was_renamed(gitea, tmp_pa
     here("changes", "update", "last")
 
     assert repository.read("new.txt", pull["head"]["ref"]) == "new\n"
+
+
+def test_feedback_that_does_not_fit_is_said_to_wait_and_peoples_words_outlast_a_lost_marker(gitea, tmp_path):
+    repository, here, pull = pushed(gitea, tmp_path, [say("Read.")], [say("Read again.")])
+    repository.api("PATCH", "/pulls/1", {"body": pull["body"].rpartition("<!--")[0] + "Ours last."})
+    for text in ("long " * 12_500, "Short."):
+        repository.comment(1, text)
+
+    assert ["Update again for the rest" in here("changes", "update", "last").out for _ in range(2)] == [True, False]
+    assert "Short." in here.told[2] and repository.pull(1)["body"].endswith("Ours last.")
 
 
 def test_a_closed_pull_request_is_left_alone(gitea, tmp_path):

@@ -72,7 +72,6 @@ class Forge(Protocol):
         text: str | None = None,
         is_draft: bool | None = None,
         is_open: bool | None = None,
-        base: str | None = None,
     ) -> PullRequest:
         """Change what is given, and nothing else."""
 

@@ -10,8 +10,6 @@ from typing import Literal
 from tackroom.core.config.forge import PullRequestState
 from tackroom.core.frozen import frozen
 
-StatusState = Literal["pending", "success", "failure"]
-
 
 @frozen
 class Account:
@@ -155,7 +153,7 @@ class CommitStatus:
 
     _: KW_ONLY
     name: str
-    state: StatusState
+    state: Literal["success", "failure"]
     description: str
     url: str | None = None
 

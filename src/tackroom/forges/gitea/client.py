@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 from urllib.parse import urljoin, urlsplit
 
 from tackroom.core.config.forge import PullRequestState
@@ -163,9 +163,10 @@ class GiteaForge:
         text: str | None = None,
         is_draft: bool | None = None,
         is_open: bool | None = None,
-        base: str | None = None,
     ) -> PullRequest:
-        body: dict[str, Any] = {name: value for name, value in (("body", text), ("base", base)) if value is not None}
+        body = {}
+        if text is not None:
+            body["body"] = text
         if is_open is not None:
             body["state"] = "open" if is_open else "closed"
         if is_draft is not None:

@@ -187,16 +187,14 @@ class GitHubForge:
         text: str | None = None,
         is_draft: bool | None = None,
         is_open: bool | None = None,
-        base: str | None = None,
     ) -> PullRequest:
-        # Only an open pull request can change its base or become a draft, so it opens first and closes last.
+        # Only an open pull request can become a draft, so it opens first and closes last.
         if is_open:
             await self._patch(request, {"state": "open"})
         if is_draft is not None:
             await self._set_draft(request, is_draft)
-        changes = {name: value for name, value in (("body", text), ("base", base)) if value is not None}
-        if changes:
-            await self._patch(request, changes)
+        if text is not None:
+            await self._patch(request, {"body": text})
         if is_open is False:
             await self._patch(request, {"state": "closed"})
         return await self.pull_request(request.repository, request.number)

@@ -157,11 +157,12 @@ class GitLabForge:
         text: str | None = None,
         is_draft: bool | None = None,
         is_open: bool | None = None,
-        base: str | None = None,
     ) -> PullRequest:
         # Read anew, since a person may have changed the title.
         now = await self.pull_request(request.repository, request.number)
-        changes = {name: value for name, value in (("description", text), ("target_branch", base)) if value is not None}
+        changes = {}
+        if text is not None:
+            changes["description"] = text
         if is_draft is not None and is_draft != now.is_draft:
             changes["title"] = title_to_send(now.title, _TITLE_LIMIT, is_marked=is_draft)
         if is_open is not None and is_open != (now.state == "open"):

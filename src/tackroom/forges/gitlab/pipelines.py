@@ -20,7 +20,7 @@ from tackroom.forges.wire import PAGE, one_line, segment
 # GitLab starts a commit's pipeline in the background. These are the pauses between looks for it.
 START_SECONDS = (1.0, 2.0, 3.0, 4.0)
 _FIELD_LIMIT = 255
-_STATES = {"pending": "pending", "success": "success", "failure": "failed"}
+_STATES = {"success": "success", "failure": "failed"}
 # GitLab nests child pipelines two deep.
 _MOST_NESTING = 2
 _MERGED_RESULTS = re.compile(r"refs/merge-requests/[0-9]+/merge")
@@ -86,9 +86,6 @@ async def set_status(api: GitLabApi, request: PullRequest, commit: str, status: 
         for shown in (each for each in statuses if each.name == status.name):
             if (shown.status, shown.description or "", shown.target_url or None) == (state, description, url):
                 return
-            # GitLab refuses to make a status pending that has not ended. Any other step is allowed.
-            if state == "pending" and shown.status in ("pending", "running"):
-                return
         path = f"/projects/{pipeline.project_id}/statuses/{segment(pipeline.sha)}"
         body |= {"pipeline_id": pipeline.id, "ref": pipeline.ref}
     else:
@@ -102,8 +99,7 @@ async def set_status(api: GitLabApi, request: PullRequest, commit: str, status: 
     except ForgeError as error:
         if error.status == 409:
             raise ForgeUnavailable(str(error), status=409) from None
-        if not (state == "pending" and error.status == 400 and "Cannot transition" in str(error)):
-            raise
+        raise
 
 
 async def failed_jobs(api: GitLabApi, request: PullRequest, commit: str) -> list[FailedJob]:

@@ -49,6 +49,8 @@ class Feedback:
     # Whether any of it asks the agent for work. Talk among people goes along, but begins no round.
     is_request: bool = False
     items: list[FeedbackItem] = field(default_factory=list)
+    # Whether some of it did not fit, and waits for the next round.
+    has_more: bool = False
     _points: list[Point] = field(default_factory=list)
     _size: int = 0
 
@@ -76,7 +78,7 @@ class Feedback:
     async def add_comment(
         self, repository: str, comment: Comment, kind: Literal["comment", "issue_comment"], heading: str
     ) -> None:
-        if self._has_room and await self._is_new(repository, comment):
+        if await self._is_new(repository, comment) and self._takes_more():
             words = await self.access.words_of(repository, comment)
             by = self.access.name_of(comment.author)
             item = FeedbackItem(kind=kind, number=self._next_number, ids=(comment.id,), url=comment.url, by=by)
@@ -88,7 +90,7 @@ class Feedback:
         jobs = {f"{commit} {job.name}": job for job in await self.access.forge.failed_jobs(request, commit)}
         new = {id: job for id, job in jobs.items() if id not in taken and job.name != STATUS_NAME}
         for place, (id, job) in enumerate(new.items()):
-            if not self._has_room:
+            if not self._takes_more():
                 return
             item = FeedbackItem(kind="job", number=self._next_number, ids=(id,), url=job.url)
             log = await self.access.forge.job_log(request, job) if job.log_id and place < LOGS_READ else None
@@ -98,7 +100,7 @@ class Feedback:
         """Add a thread in which a maintainer has said something new. What others wrote before that is its context."""
         repository = request.repository
         new = [comment for comment in thread.comments if await self._is_new(repository, comment)]
-        if not new or not self._has_room:
+        if not new or not self._takes_more():
             return
         seen = thread.comments[: thread.comments.index(new[-1]) + 1]
         words = [await self.access.words_of(repository, comment) for comment in seen]
@@ -129,9 +131,10 @@ class Feedback:
     def _next_number(self) -> int:
         return len(self.state.forge.items) + len(self.items) + 1
 
-    @property
-    def _has_room(self) -> bool:
-        return self._size < MESSAGE_CHARACTERS
+    def _takes_more(self) -> bool:
+        """Whether there is room for a further point. If not, that one is noted as waiting."""
+        self.has_more = self._size >= MESSAGE_CHARACTERS
+        return not self.has_more
 
     def _add(self, item: FeedbackItem, point: Point) -> None:
         self.items.append(item)

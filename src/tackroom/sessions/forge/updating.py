@@ -108,6 +108,8 @@ async def _take_in(
         if feedback.is_request:
             callbacks.on_note(f"{request.url} has {plural(len(feedback.items), 'new point')} of feedback.")
             events.append(feedback.message())
+        if feedback.has_more:
+            callbacks.on_note("There is more than fits in one round. Update again for the rest.")
         if not events:
             callbacks.on_note(f"There is nothing new to take in from {request.url}.")
             return
@@ -143,24 +145,26 @@ async def _moved_target(
 async def _push(store: Store, session: str, remote: str, callbacks: RunCallbacks) -> None:
     state = (await Journal.open(store, session)).state
     assert state.forge.pushed
-    planned = await plan_push(store, session, remote, with_record=state.forge.pushed.with_record, force=False)
+    with_record = state.forge.pushed.with_record
+    push_command = f"changes push {session}" if with_record else f"changes push {session} --no-record"
+    planned = await plan_push(store, session, remote, with_record=with_record, force=False)
     if planned.ci_files:
         raise UsageError(
             f"The revision edits what CI runs, so it was not pushed: {', '.join(planned.ci_files)}.",
             Hint("Read it with", f"changes show {session}"),
-            Hint("Then push it and post the replies with", f"changes push {session}"),
+            Hint("Then push it and post the replies with", push_command),
         )
     if planned.unpushed_base:
         raise UsageError(
             "The change is now on top of commits that you have not pushed, so it was not pushed either: "
             f"{planned.unpushed_base[0]}.",
-            Hint("To publish them and post the replies", f"changes push {session}"),
+            Hint("To publish them and post the replies", push_command),
         )
     done = await pushing.push(store, planned, with_request=True)
     if done.request_error:
         raise ForgeError(
             f"The branch was pushed, but the pull request was not updated. {done.request_error}",
-            Hint("Try again with", f"changes push {session}"),
+            Hint("Try again with", push_command),
         )
     for line in pushing.outcome_lines(done):
         callbacks.on_note(line)
