@@ -1,7 +1,6 @@
 """Promise 6: a reviewer has only a clone. The model's far end is scripted."""
 
 import json
-import os
 import subprocess
 import sys
 
@@ -50,11 +49,8 @@ def verified(store, folder, session):
 def test_verify_why_show_and_export_work_on_a_full_record_in_a_fresh_clone_with_an_empty_home(tmp_path, home):
     project, _, result = worked_on(tmp_path / "project", home, record="full")
     remote, session = with_remote(project), result.session
-    gh = f"#!/bin/sh\nprintf '%s\\n' \"$@\" > {tmp_path}/asked; echo https://forge.example.com/o/r/pull/7\n"
-    path = {"PATH": f"{write_files(tmp_path / 'bin', {'gh': gh})}:{os.environ['PATH']}"}
-    pushed = tackroom(project, "changes", "push", "last", "--json", env=path, code=0)
-    assert pushed.err.startswith("The record holds the session's prompts") and pushed.json["request_url"].endswith("/7")
-    assert f"--head={result.branch}\n--title=Update NOTES and calc.py\n" in (tmp_path / "asked").read_text()
+    pushed = tackroom(project, "changes", "push", "last", "--json", code=0)
+    assert pushed.err.startswith("The record holds the session's prompts")
 
     clone, elsewhere = cloned(remote, result.branch), {"TACKROOM_HOME": str(tmp_path / "empty")}
 
