@@ -93,7 +93,8 @@ class GitHub(StandIn):
         self.graphql_errors = []
 
     def add_repository(self, name, parent=None):
-        self.repositories[name.lower()] = {"id": self.new_id(), "full_name": name, "default_branch": "main"}
+        made = {"id": self.new_id(), "full_name": name, "default_branch": "main"}
+        self.repositories[name.lower()] = made | {"owner": user(9, name.partition("/")[0])}
         if parent:
             self.repositories[name.lower()]["parent"] = parent
         return self.repositories[name.lower()]
@@ -340,12 +341,7 @@ class GitHub(StandIn):
     def update_pull(self, request):
         _require_short(request.body, title=256, body=65536)
         pull = self.pulls[int(request.values["pull_number"])]
-        changes = dict(request.body)
-        if "base" in changes:
-            if pull["state"] != "open":
-                raise Refusal(422, "Cannot change the base branch of a closed pull request.")
-            changes["base"] = {"ref": changes["base"]}
-        pull.update(changes)
+        pull.update(request.body)
         closed_by = self.viewer if pull["state"] == "closed" else None
         self.issues[pull["number"]].update(state=pull["state"], closed_by=closed_by, updated_at=self.tick())
         return self._pull(pull)
@@ -399,6 +395,7 @@ class GitHub(StandIn):
             "viewer": {"databaseId": self.viewer["id"], "login": self.viewer["login"]},
             "repository": lambda *_, **__: {"pullRequest": self._graphql_pull},
             "node": lambda _, id: threads[id],
+            "search": lambda _, query, **__: {"nodes": self._reviewed(query)},
             "convertPullRequestToDraft": lambda _, input: self._set_draft(input, True),
             "markPullRequestReadyForReview": lambda _, input: self._set_draft(input, False),
         }
@@ -411,6 +408,19 @@ class GitHub(StandIn):
                 raise Mismatch(f"GraphQL: {error.message}")
             errors.append({"type": "UNPROCESSABLE", **json.loads(error.original_error.reply[2])})
         return 200, {}, json.dumps({"data": result.data} | ({"errors": errors} if errors else {})).encode()
+
+    def _reviewed(self, query):
+        login = query.removeprefix(f"repo:{self.home['full_name']} is:pr reviewed-by:")
+        reviewers = [each["user"] for reviews in self.reviews.values() for each in reviews]
+        found = [
+            {
+                "authorCanPushToRepository": self.permissions[login][1] != "read",
+                "author": {"__typename": "User", "databaseId": each["id"]},
+            }
+            for each in reviewers
+            if each["login"] == login
+        ]
+        return [{"__typename": "PullRequest", "reviews": {"nodes": [each]}} for each in found]
 
     def _graphql_pull(self, _, number):
         return {"reviewThreads": lambda _, **arguments: self._connection(self.threads[number], **arguments)}

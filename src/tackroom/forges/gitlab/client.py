@@ -13,6 +13,7 @@ from tackroom.forges.gitlab.objects import (
     MergeRequest,
     Note,
     Numbered,
+    Profile,
     User,
     account_of,
 )
@@ -71,10 +72,11 @@ class GitLabForge:
         # `all` takes in the members of its groups, and of the groups that it is shared with.
         path = f"{await self._api.root_of(repository)}/members/all/{segment(account.id)}"
         try:
-            return (await self._http.get(Member, path)).can_write()
+            member = await self._http.get(Member, path)
         except ForgeError as error:
             _require_absent(error)
             return False
+        return member.can_write() and not (await self._http.get(Profile, f"/users/{segment(account.id)}")).bot
 
     async def activity_since(self, repository: str, since: float) -> Activity:
         root = await self._api.root_of(repository)
@@ -155,11 +157,12 @@ class GitLabForge:
         text: str | None = None,
         is_draft: bool | None = None,
         is_open: bool | None = None,
-        base: str | None = None,
     ) -> PullRequest:
         # Read anew, since a person may have changed the title.
         now = await self.pull_request(request.repository, request.number)
-        changes = {name: value for name, value in (("description", text), ("target_branch", base)) if value is not None}
+        changes = {}
+        if text is not None:
+            changes["description"] = text
         if is_draft is not None and is_draft != now.is_draft:
             changes["title"] = title_to_send(now.title, _TITLE_LIMIT, is_marked=is_draft)
         if is_open is not None and is_open != (now.state == "open"):
