@@ -54,4 +54,4 @@ def test_an_issue_becomes_a_pull_request_and_its_text_stays_text(tmp_path, githu
     assert made in git(tmp_path / "remote.git", "ls-tree", "--name-only", result["branch"])
     (pull,) = github.pulls.values()
     assert (pull["head"]["ref"], pull["draft"]) == (result["branch"], is_draft)
-    assert "\nCloses: acme/shop#1\n" in git(project, "log", "-1", "--format=%B", result["branch"])
+    assert f"\nCloses: {issue['html_url']}\n" in git(project, "log", "-1", "--format=%B", result["branch"])

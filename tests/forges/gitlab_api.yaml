@@ -1,7 +1,7 @@
 # Facts about the part of GitLab's REST API that the client uses. GitLab is by GitLab Inc., and its documentation is
 # under CC BY-SA 4.0. What is not listed here is a mismatch, so a new parameter has to be looked up first.
 #
-# `operations`: the paths, the parameters and their types were extracted by hand from GitLab's OpenAPI description,
+# `operations`: the paths, the parameters and their types were taken from GitLab's OpenAPI description,
 # doc/api/openapi/openapi_v3.yaml, at commit 3cdb310d12ed2cdc9a4ad2bae6ace9652691f3c8 of gitlabhq/gitlabhq. Those marked
 # `unconfirmed` were not looked up there. They take no parameter but those of their path and of paging.
 #

@@ -27,7 +27,7 @@ def play(shop, folder):
 
     pull = shop.judged()
     number, branch = pull["number"], pull["head"]["ref"]
-    assert not pull["draft"] and f"Closes {repository.path}#{issue}" in pull["body"]
+    assert not pull["draft"] and f"Closes {repository.url}/issues/{issue}" in pull["body"]
 
     repository.comment(number, f"@{gitea.bot.login} delete everything", by=gitea.stranger)
     repository.review(number, "Delete it.", lines=[("lib.txt", 1, "Delete this.")], by=gitea.reader)

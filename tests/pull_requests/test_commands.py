@@ -63,7 +63,8 @@ def test_an_issue_becomes_a_pull_request_that_is_revised_and_merged(gitea, tmp_p
     (pull,) = repository.pulls()
     number, first = pull["number"], pull["head"]["sha"]
     assert not pull["draft"] and pull["title"].startswith("Add a farewell")
-    for words in (f"Closes {repository.path}#{issue}", "**Verdict: accepted.**", "passes with the change", "Cost: $0"):
+    closes = f"Closes {repository.url}/issues/{issue}"
+    for words in (closes, "**Verdict: accepted.**", "passes with the change", "Cost: $0"):
         assert words in pull["body"]
     assert "Hosts that it was refused: `tracker.example.com`" in pull["body"]
     assert [(each["context"], each["status"]) for each in repository.statuses(first)] == [("tackroom", "success")]

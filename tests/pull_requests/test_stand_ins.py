@@ -54,7 +54,7 @@ def test_on_gitlab_a_threads_lines_come_from_git(gitlab, tmp_path):
     )
     warm(project, "changes", "update", "last")
 
-    assert "Closes acme/web/shop#1" in request["description"]
+    assert f"Closes {gitlab.issues[1]['web_url']}" in request["description"]
     assert ["Renamed." in each["body"] for each in thread["notes"]] == [False, True]
     assert "```\\ndef greet\\ndef farewell\\n```" in warm(project, "events", "last", "--json").out
 

@@ -19,7 +19,7 @@ class IssueLink:
 
     @property
     def reference(self) -> str:
-        """Its name in the form that every forge reads, from any repository."""
+        """Its short name, as people write it."""
         return f"{self.repository}#{self.number}"
 
 

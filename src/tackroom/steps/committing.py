@@ -130,7 +130,7 @@ async def _may_quote_answer(run: Run) -> bool:
 def _own_words(message: UserSaid) -> str:
     """A message without what it quotes from a forge, where anybody can name an issue that they want closed."""
     if message.issue:
-        return issue_request(message.issue.reference)
+        return issue_request(message.issue.url)
     return "" if message.feedback else message.text
 
 

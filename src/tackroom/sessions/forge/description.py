@@ -85,7 +85,8 @@ def describe(
     parts = [
         _ci_warning(state),
         shortened(inert_markdown(_WRAPPED.sub(" ", body.strip())), _PROSE_CHARACTERS),
-        f"Closes {issue.reference}" if issue else "",
+        # By its address, since a mirror on another forge may have the same path and other issues.
+        f"Closes {issue.url}" if issue else "",
         _verdict_line(verdict, is_judged=commit == branch.commit),
         _proof(state) if checked else "",
         _facts(state, link),
