@@ -24,8 +24,10 @@ class ForgeState:
     is_announced: bool = False
     # The commit and the verdict that the pull request last showed.
     shown: str | None = None
-    # How often the agent has gone back to work for this pull request, on feedback or on a conflict.
+    # How often the agent has gone back to work for this pull request: on feedback, a conflict or a failed check.
     rounds: int = 0
+    # Whether a clean update is being checked. That is a round only if the agent then has to edit a file.
+    is_rechecking: bool = False
     items: list[FeedbackItem] = field(default_factory=list)
     # The agent's answers since the first of those. Its replies are in them.
     answers: list[str] = field(default_factory=list)
@@ -52,6 +54,9 @@ class ForgeState:
 
     def note_edit(self) -> None:
         self.edited_through = len(self.items)
+        if self.is_rechecking:
+            self.rounds += 1
+            self.is_rechecking = False
 
     def note_answer(self, answer: str | None) -> None:
         if self.items and answer and answer not in self.answers[-1:]:
@@ -60,6 +65,7 @@ class ForgeState:
     def apply(self, event: e.UserSaid | e.Updated | e.RecordSealed | e.Pushed | e.ForgeSynced, at: float) -> None:
         match event:
             case e.UserSaid():
+                self.is_rechecking = False
                 self.issue = self.issue or event.issue
                 self.items += event.feedback
                 if event.feedback:
@@ -68,6 +74,7 @@ class ForgeState:
                     # Further work is for a new pull request.
                     self.pull_request = None
             case e.Updated():
+                self.is_rechecking = bool(self.open_request) and not event.conflicts and not event.before_message
                 if self.open_request and event.conflicts and not event.before_message:
                     self.rounds += 1
             case e.RecordSealed():
