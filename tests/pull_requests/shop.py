@@ -2,6 +2,8 @@
 
 import json
 import os
+import sqlite3
+from contextlib import closing
 
 from tackroom.testing import say, shell
 from tests.review.team import CHECK, FILES
@@ -100,9 +102,16 @@ class Served:
     def problems(self):
         return self.admin.get(f"/projects/{self.name}")["forge"]["problems"]
 
+    def work(self, subject):
+        """The server's own row of what it has yet to look at, which no route shows."""
+        with closing(sqlite3.connect(self.server.home / "journal/journal.sqlite", timeout=60)) as database:
+            database.row_factory = sqlite3.Row
+            sql = "SELECT * FROM forge_work WHERE project = ? AND subject = ?"
+            return database.execute(sql, (self.name, subject)).fetchone()
+
     def wait(self, condition, what):
         try:
-            return eventually(condition, what, pause=0.15)
+            return eventually(condition, what, pause=0.25)
         except AssertionError as error:
             raise AssertionError(f"{error}\n{self.server.log.read_text()[-3000:]}") from None
 

@@ -2,7 +2,7 @@
 
 from tackroom.testing import say, shell
 from tests.pull_requests.shop import clone, files_of
-from tests.support.command import tackroom
+from tests.support.command import warm
 from tests.support.repos import git
 
 TURNS = {
@@ -66,5 +66,5 @@ def play(shop, folder):
     fresh = clone(gitea, repository.http_remote, folder / "fresh", gitea.reader)
     git(fresh, "fetch", "-q", "origin", "refs/tackroom/records/*:refs/tackroom/records/*")
     for place in ("lib.txt:3", "NEWS:1"):
-        assert session in tackroom(fresh, "why", place, code=0).out
-    tackroom(fresh, "verify", session, code=0)
+        assert session in warm(fresh, "why", place).out
+    warm(fresh, "verify", session)

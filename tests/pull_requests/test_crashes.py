@@ -36,7 +36,8 @@ def proxy_before(gitea, after_write):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             headers = {name: value for name, value in self.headers.items() if name.lower() != "host"}
             answer = client.request(self.command, gitea.url + self.path, headers=headers, content=body)
-            if self.command != "GET" and not self.path.endswith("git-upload-pack") and after_write(self.path, body):
+            is_write = self.command != "GET" and not self.path.endswith("git-upload-pack")
+            if is_write and after_write(self.command, self.path, body):
                 return
             self.send_response(answer.status_code)
             for name, value in answer.headers.items():
@@ -57,23 +58,26 @@ def proxy_before(gitea, after_write):
         proxy.shutdown()
 
 
-def test_the_loop_holds_with_the_server_killed_after_each_write_and_in_each_turn(gitea, tmp_path):
+def test_the_loop_holds_with_the_server_killed_after_its_writes_and_in_each_turn(gitea, tmp_path):
     with running_server(tmp_path, "--drain", "1s") as server:
         killer, seen, stop = Killer(server), set(), threading.Event()
         one_at_a_time = threading.Lock()
 
-        def after_write(path, body):
-            # A write that came again would be a duplicate, which the story then finds on the forge.
-            if (path, body) in seen:
+        def after_write(method, path, body):
+            stage = next(each for each in reversed(path.split("/")) if not any(map(str.isdigit, each)))
+            # A write that came again would be a duplicate, which the story then finds on the forge. A status or a
+            # description only replaces the one before, so one kill is enough for all of those.
+            write = (method, stage) if method == "PATCH" or stage == "statuses" else (path, body)
+            if write in seen:
                 return False
-            seen.add((path, body))
+            seen.add(write)
             with one_at_a_time:
-                killer.kill(next(each for each in reversed(path.split("/")) if not any(map(str.isdigit, each))))
+                killer.kill(stage)
             return True
 
         def kill_in_each_turn():
             """Each turn of the script leaves the files in a state of their own, before its answer is judged."""
-            while not stop.wait(0.01):
+            while not stop.wait(0.03):
                 for files in server.home.glob("work/sessions/*/files"):
                     with suppress(OSError):
                         now = ((files / "lib.txt").read_text(), (files / "NEWS").exists())

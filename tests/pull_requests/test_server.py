@@ -2,9 +2,11 @@
 
 import hmac
 import json
+import time
 
 from tackroom.core.model import Price
-from tackroom.testing import say, shell
+from tackroom.journal.storage.locks import DriverLocks
+from tackroom.testing import call, say, shell
 from tests.pull_requests.shop import HOOK_SECRET, Served, files_of, turn
 from tests.pull_requests.story import play, story_files
 from tests.support.command import warm
@@ -51,10 +53,8 @@ def test_a_delivery_needs_its_signature_and_its_own_words_count_for_nothing(serv
         assert server.http.post(url, content=body, headers=headers).status_code == 204
         assert server.http.post(url, content=body + b" ", headers=headers).status_code == 401
     assert server.http.post(f"{server.url}/hooks/nobody", content=body, headers=headers).status_code == 401
-    shop.repository.unlabel(issue, "tackroom")
-    shop.repository.label(issue, "tackroom")
+    shop.wait(lambda: not any(shop.work(f"issue {each}") for each in (issue, unasked)), "a look at both")
 
-    # Looks take turns, so those above are done once this one is.
     assert "on its forge" in shop.admin.merge(session, 409)
     shop.repository.close(pull["number"], by=gitea.owner)
     assert shop.settled(session, "rejected")["change"]["by"] == "gitea:olga"
@@ -65,26 +65,43 @@ def test_a_delivery_needs_its_signature_and_its_own_words_count_for_nothing(serv
     shop.admin.post(f"/changes/{session}/reject")
     shop.wait(lambda: shop.repository.pull(pull["number"])["state"] == "closed", "the pull request closed")
     shop.settled(session, "rejected")
+    shop.repository.api("DELETE", f"/branches/{pull['head']['ref']}")
     shop.admin.post(f"/changes/{session}/reopen")
     shop.wait(lambda: shop.repository.pull(pull["number"])["state"] == "open", "the pull request reopened")
+    assert shop.repository.head(pull["head"]["ref"]) == pull["head"]["sha"]
 
 
 def test_only_a_mention_makes_a_comment_a_round_and_the_rounds_are_capped(server, gitea):
     turns = [turn("echo 1 > one.txt", "Reply 1: Added one."), turn("echo 2 > two.txt", "Reply 3: Added two.")]
     shop, issue, pull, session = opened(server, gitea, *turns, forge={"rounds": 2})
-    number, call = pull["number"], f"@{gitea.bot.login}"
-    shop.repository.comment(number, f"Looks fine. Call it with `{call}`.")
-    shop.repository.comment(number, f"{call} add one")
+    number, bot = pull["number"], f"@{gitea.bot.login}"
+    shop.repository.comment(number, f"Looks fine. Call it with `{bot}`.")
+    shop.repository.comment(number, f"{bot} add one")
     shop.has_said(number, "Added one.")
-    shop.repository.comment(issue, f"{call} add two")
+    shop.repository.unlabel(issue, "tackroom")
+    shop.repository.label(issue, "tackroom")
+    shop.repository.comment(issue, f"{bot} add two")
     shop.has_said(issue, "Added two.")
 
-    shop.repository.comment(number, f"{call} add three")
+    shop.repository.comment(number, f"{bot} add three")
 
     shop.has_said(number, "2 rounds on this change, which is the limit")
     _, first, second = shop.told(session)
     assert "add one" in first and "Looks fine" in first and "add two" in second
     assert len(shop.sessions()) == 1
+
+
+def test_a_mention_that_waited_for_an_approval_is_passed_on_when_the_session_stops(server, gitea):
+    asks = [call("write", path="a.txt", content="1\n"), say("Done.")]
+    shop = serve(server, gitea, asks, [say("Reply 1: It is there.")], agent={"permissions": {"ask": ["write"]}})
+    issue = shop.labelled_issue()
+    shop.has_said(issue, "waits for a person")
+    shop.repository.comment(issue, f"@{gitea.bot.login} and a title")
+    shop.wait(lambda: (row := shop.work(f"issue {issue}")) and row["due"] > time.time() + 60, "the mention put off")
+
+    shop.admin.approve(shop.sessions()[0])
+
+    shop.has_said(issue, "It is there.")
 
 
 def test_spend_is_capped_also_for_an_agent_with_no_budget(server, gitea):
@@ -99,6 +116,8 @@ def test_a_question_is_answered_on_the_issue_and_a_further_mention_begins_anew(s
     issue = shop.repository.open_issue("It is rude", by=gitea.stranger)
     shop.repository.comment(issue, f"@{gitea.bot.login} please look")
     shop.has_said(issue, "Which file")
+    # The issue's address changes, and the first mention still counts as handled.
+    shop.repository.path = shop.repository.api("PATCH", "", {"name": f"{shop.name}-renamed"})["full_name"]
 
     shop.repository.comment(issue, f"@{gitea.bot.login} it is lib.txt")
 
@@ -117,29 +136,48 @@ def test_a_push_that_edits_ci_files_waits_for_a_person(server, gitea, tmp_path):
     path = f"/changes/{result['session']}/push"
     assert "merger" in server.person(("operator", shop.name)).post(path, 403, commit=change["commit"])
     assert "not the one that you reviewed" in shop.admin.post(path, 409, commit="0" * 40)
+    trusted = shop.admin.get(f"/projects/{shop.name}")["trusted"]
+    shop.admin.put(f"/projects/{shop.name}/trust", grants=trusted[1:])
+    assert "must first trust" in shop.admin.get(f"/changes/{result['session']}")["forge_problem"]
+    assert "must first trust" in shop.admin.request("POST", path, {"commit": change["commit"]}).text
+    shop.admin.put(f"/projects/{shop.name}/trust", grants=trusted)
 
     as_admin = {"TACKROOM_SERVER": server.url, "TACKROOM_TOKEN": shop.admin.token}
     warm(tmp_path, "changes", "push", result["session"], "--commit", change["commit"][:12], env=as_admin)
 
     assert "**This change edits what CI runs:**" in shop.judged()["body"]
-    assert shop.admin.audit(project=shop.name, action="change.pushed")[0]["actor"] == "person:admin"
+    shop.admin.post(path, commit=change["commit"])
+    assert [each["actor"] for each in shop.admin.audit(project=shop.name, action="change.pushed")] == ["person:admin"]
 
 
-def test_peoples_commits_are_checked_and_kept(server, gitea):
-    shop, _, pull, _ = opened(server, gitea, turn("echo 1 > one.txt"))
+def test_peoples_commits_are_checked_and_kept_and_mending_one_is_a_round(server, gitea):
+    turns = turn("echo 1 > one.txt"), turn("echo 'def wave' >> lib.txt")
+    shop, _, pull, session = opened(server, gitea, *turns, forge={"rounds": 1})
     branch = pull["head"]["ref"]
     theirs = shop.repository.commit(branch, {"person.txt": "a suggestion\n"})
     assert shop.judged(after=pull["head"]["sha"])["head"]["sha"] == theirs
-
     shop.repository.review(pull["number"], "Add one.", verdict="REQUEST_CHANGES")
-
-    shop.judged(after=theirs)
+    pull = shop.judged(after=theirs)
     assert [shop.repository.read(name, branch) for name in ("person.txt", "one.txt")] == ["a suggestion\n", "1\n"]
 
+    shop.repository.commit(branch, {"person.txt": "use wave\n"})
 
-def test_a_merge_stops_a_revision_under_way_and_says_what_it_lacks(server, gitea):
+    shop.judged(after=pull["head"]["sha"])
+    assert "def wave" in shop.repository.read("lib.txt", branch)
+
+    shop.repository.commit(branch, {"person.txt": "use bow\n"})
+
+    shop.has_said(pull["number"], "1 round on this change, which is the limit")
+    assert shop.admin.get(f"/sessions/{session}")["status"] == "finished"
+
+
+async def test_a_merge_stops_a_revision_under_way_and_says_what_it_lacks(server, gitea):
     shop, _, pull, session = opened(server, gitea, [shell("echo 1 > one.txt"), shell("sleep 100"), say("Done.")])
-    shop.repository.review(pull["number"], "Add one.")
+    async with DriverLocks(server.home / "journal/locks").hold(session):
+        shop.repository.review(pull["number"], "Add one.")
+        # The failures are what makes each pause longer than the last.
+        shop.wait(lambda: shop.work(f"session {session}")["failures"], "a look put off")
+        assert not shop.problems()
     shop.wait(lambda: shop.admin.get(f"/sessions/{session}")["steps"] == 4, "the revision under way")
 
     shop.repository.merge(pull["number"])

@@ -31,6 +31,8 @@ class Cursor:
 
     began: float
     polled: float
+    # The commit of the project's branch that its open changes were last compared with.
+    tip: str | None
 
 
 def session_subject(session: str) -> str:
@@ -45,7 +47,7 @@ def follow_session(transaction: Transaction, project: str, session: str) -> None
     transaction.execute(_WAKE, (project, session_subject(session), time.time()))
 
 
-def add_requests(transaction: Transaction, project: str, issue: str, ids: Iterable[str], session: str) -> None:
+def add_requests(transaction: Transaction, project: str, issue: int, ids: Iterable[str], session: str) -> None:
     sql = "INSERT INTO forge_requests VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
     transaction.executemany(sql, [(project, issue, id, session) for id in ids])
 
@@ -58,7 +60,7 @@ class ForgeRepository(Repository):
 
         def save(transaction: Transaction) -> None:
             transaction.execute("DELETE FROM forges WHERE project = ? AND url <> ?", (project, url))
-            sql = "INSERT INTO forges VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+            sql = "INSERT INTO forges (project, url, began, polled) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
             transaction.execute(sql, (project, url, since, since))
             sql = "UPDATE forge_work SET due = ? WHERE project = ? AND failures > 0"
             transaction.execute(sql, (time.time(), project))
@@ -67,13 +69,19 @@ class ForgeRepository(Repository):
         await self._transact(save)
 
     async def cursor(self, project: str) -> Cursor:
-        ((began, polled),) = await self._database.fetch(
-            "SELECT began, polled FROM forges WHERE project = ?", (project,)
-        )
-        return Cursor(began, polled)
+        (found,) = await self._database.fetch("SELECT began, polled, tip FROM forges WHERE project = ?", (project,))
+        return Cursor(*found)
 
     async def save_polled(self, project: str, polled: float) -> None:
         await self._execute("UPDATE forges SET polled = ? WHERE project = ?", (polled, project))
+
+    async def save_tip(self, project: str, tip: str) -> None:
+        await self._execute("UPDATE forges SET tip = ? WHERE project = ?", (tip, project))
+
+    async def wake_if_waiting(self, project: str, subject: str) -> None:
+        """Make a subject due that was put off. One that has nothing left to do stays as it is."""
+        sql = "UPDATE forge_work SET due = ?, news = news + 1 WHERE project = ? AND subject = ? AND due IS NOT NULL"
+        await self._execute(sql, (time.time(), project, subject))
 
     async def wake(
         self, project: str, subjects: Iterable[str], *, pull_requests: Iterable[int] = (), commits: Iterable[str] = ()
@@ -101,10 +109,12 @@ class ForgeRepository(Repository):
         found = await self._database.fetch(sql, (project, time.time()))
         return Work(project, *found[0]) if found else None
 
-    async def finish(self, work: Work, seconds: float | None, problem: str | None = None) -> None:
+    async def finish(
+        self, work: Work, seconds: float | None, *, has_failed: bool = False, problem: str | None = None
+    ) -> None:
         """Put a subject off for so long, or with None until something happens. News of meanwhile makes it due now."""
         now = time.time()
-        failures = work.failures + 1 if problem else 0
+        failures = work.failures + 1 if has_failed else 0
         key = (work.project, work.subject)
 
         def save(transaction: Transaction) -> None:
@@ -135,7 +145,7 @@ class ForgeRepository(Repository):
         found = await self._database.fetch(sql, (project, session_subject(session)))
         return found[0][0] if found else None
 
-    async def requests_on(self, project: str, issue: str) -> dict[str, str]:
+    async def requests_on(self, project: str, issue: int) -> dict[str, str]:
         """The session that got each request on an issue, by the request's id. The newest session comes last."""
         sql = (
             "SELECT forge_requests.id, session FROM forge_requests JOIN served ON served.id = session "
@@ -143,5 +153,5 @@ class ForgeRepository(Repository):
         )
         return dict(await self._database.fetch(sql, (project, issue)))
 
-    async def add_requests(self, project: str, issue: str, ids: Sequence[str], session: str) -> None:
+    async def add_requests(self, project: str, issue: int, ids: Sequence[str], session: str) -> None:
         await self._transact(lambda transaction: add_requests(transaction, project, issue, ids, session))

@@ -191,7 +191,7 @@ class SessionRepository(Repository):
                 return False
             queue.put(transaction, job, replace=True)
             if issue:
-                forges.add_requests(transaction, project, issue.url, forge_requests or [job.session], job.session)
+                forges.add_requests(transaction, project, issue.number, forge_requests or [job.session], job.session)
             if served.by_pull_request or (issue and issue.by):
                 forges.follow_session(transaction, project, job.session)
             audit.write(

@@ -13,8 +13,6 @@ from tackroom.forges.github import webhooks as github
 from tackroom.forges.gitlab import webhooks as gitlab
 from tackroom.forges.types import Activity
 
-_LARGEST_NUMBER = 2**31 - 1
-
 
 async def deliver(plane: ControlPlane, name: str, headers: Mapping[str, str], body: bytes) -> None:
     """A project that does not exist, or has no such webhook, answers as a wrong signature does."""
@@ -29,8 +27,7 @@ async def deliver(plane: ControlPlane, name: str, headers: Mapping[str, str], bo
     subjects = [issue_subject(number) for number in activity.issues]
     if project.branch in activity.branches:
         subjects.append(POLL)
-    numbers = [number for number in activity.pull_requests if 0 < number <= _LARGEST_NUMBER]
-    await plane.db.forges.wake(name, subjects, pull_requests=numbers, commits=filter(str.isalnum, activity.commits))
+    await plane.db.forges.wake(name, subjects, pull_requests=activity.pull_requests, commits=activity.commits)
 
 
 def _activity(kind: ForgeKind, headers: Mapping[str, str], body: bytes) -> Activity:

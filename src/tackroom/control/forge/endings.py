@@ -6,7 +6,7 @@ The journal has the state that the pull request was last seen in. Whichever side
 from contextlib import suppress
 
 from tackroom.control.db.sessions import SessionRow
-from tackroom.control.forge import notices
+from tackroom.control.forge import notices, pushing
 from tackroom.control.forge.served import ServedForge
 from tackroom.control.sessions.locking import when_free
 from tackroom.control.sessions.merge_notes import record_found_merge
@@ -31,6 +31,7 @@ async def settle(served: ServedForge, row: SessionRow, journal: Journal, request
     elif request.state == "closed" and not was_closed:
         await _closed(served, row, journal, request)
     elif request.state == "closed" and reviewed is None:
+        await pushing.restore_deleted_branch(served, state)
         request = await served.forge.edit_pull_request(request, is_open=True)
     elif request.state == "open" and is_rejected and was_closed:
         by = (await served.service()).id

@@ -1,8 +1,9 @@
 """Starting a session for an issue that a maintainer has labelled, or in which one has mentioned the agent."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from tackroom.control.auth.rights import Caller, scope_of
+from tackroom.control.db.forges import session_subject
 from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Forbidden
 from tackroom.control.forge import notices
@@ -17,6 +18,7 @@ from tackroom.core.frozen import frozen
 from tackroom.forges.types import Account, Comment, Issue
 from tackroom.journal.events import UserSaid
 from tackroom.journal.log import Journal
+from tackroom.sessions.forge.access import is_from_tackroom
 from tackroom.sessions.forge.feedback import Feedback
 from tackroom.sessions.forge.issues import read_issue, task_of
 from tackroom.sessions.forge.local import locate_issue
@@ -42,8 +44,8 @@ async def look_at_issue(served: ServedForge, number: int) -> float | None:
     if issue is None or not issue.is_open:
         return None
     comments = await served.forge.comments(issue)
-    handled = await plane.db.forges.requests_on(served.project, issue.url)
-    requests = [each for each in await _requests(served, issue, comments) if each.id not in handled]
+    handled = await plane.db.forges.requests_on(served.project, number)
+    requests = await _requests(served, issue, comments, handled)
     if not requests:
         return None
     if issue.is_confidential and served.keys.pull_requests:
@@ -74,25 +76,25 @@ async def issue_as_task(
         return await task_of(served.access, issue, await served.forge.comments(issue), own_words=own_words)
 
 
-async def _requests(served: ServedForge, issue: Issue, comments: Sequence[Comment]) -> list[_Request]:
-    """What maintainers have asked since the project began to follow its forge, oldest first."""
+async def _requests(
+    served: ServedForge, issue: Issue, comments: Sequence[Comment], handled: Container[str]
+) -> list[_Request]:
+    """What maintainers have asked since the project began to follow its forge, and is not handled. Oldest first."""
     access = served.access
     began = (await served.plane.db.forges.cursor(served.project)).began
     name = await served.mention()
-    requests = [
+    found = [
         _Request(each.id, each.author, each.created, each)
         for each in comments
-        if each.created >= began and mentions(each.text, name) and await access.may_steer(issue.repository, each)
+        if mentions(each.text, name) and not is_from_tackroom(each)
     ]
     label = served.keys.label.casefold()
     if label in map(str.casefold, issue.labels):
         # A label says nothing of who put it there: a template does, for anybody.
         added = [each for each in await served.forge.labellings(issue) if each.label.casefold() == label][-1:]
-        requests += [
-            _Request(f"label-{each.id}", each.by, each.created)
-            for each in added
-            if each.created >= began and await access.is_maintainer(issue.repository, each.by)
-        ]
+        found += [_Request(f"label-{each.id}", each.by, each.created) for each in added]
+    new = [each for each in found if each.created >= began and each.id not in handled]
+    requests = [each for each in new if await access.is_maintainer(issue.repository, each.by)]
     return sorted(requests, key=lambda each: each.created)
 
 
@@ -111,8 +113,17 @@ async def _start(served: ServedForge, issue: Issue, comments: Sequence[Comment],
         service = await served.service()
         agent = served.keys.agent or (await served.clone.known()).default
         service.require("operator", scope_of(served.project, "agent", agent or "*"))
-        ids = [each.id for each in requests]
-        await starting.start(served.plane, service, served.project, served.keys.agent, message, forge_requests=ids)
+        await starting.start(
+            served.plane,
+            service,
+            served.project,
+            served.keys.agent,
+            message,
+            # A server that has lost its lock with its connection may be doing the same.
+            key=f"webhook issue {issue.number} {requests[0].id}",
+            by_trigger=True,
+            forge_requests=[each.id for each in requests],
+        )
     except (Forbidden, UsageError):
         await served.access.comment_once(issue, notices.cannot_start(served), f"cannot-start {latest.id}")
         raise
@@ -128,9 +139,13 @@ async def _pass_on(served: ServedForge, row: SessionRow, issue: Issue, requests:
         feedback = Feedback(served.access, journal.state, root=served.clone.root)
         for comment in comments:
             await feedback.add_comment(issue.repository, comment, "issue_comment", "A comment on the issue")
-        if feedback.is_request and not await begin_round(served, row, journal, feedback):
-            done += [comment.id for comment in comments]
-        done += [comment.id for comment in comments if comment.id in journal.state.forge.taken]
+        if feedback.is_request and await begin_round(served, row, journal, feedback):
+            # Those that did not fit in the message wait for the next round.
+            comments = [comment for comment in comments if comment.id in journal.state.forge.taken]
+        done += [comment.id for comment in comments]
+        # It owes a reply now, even if it was not asked for on the issue.
+        await plane.db.forges.wake(served.project, [session_subject(row.id)])
     if done:
-        await plane.db.forges.add_requests(served.project, issue.url, done, row.id)
-    return served.keys.poll if {each.id for each in requests} - {*done} else None
+        await plane.db.forges.add_requests(served.project, issue.number, done, row.id)
+    waiting = [each for each in requests if each.id not in done]
+    return served.pause_after(waiting[-1].created) if waiting else None

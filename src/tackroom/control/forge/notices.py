@@ -63,6 +63,16 @@ async def tell_of_stop(served: ServedForge, journal: Journal, result: Result[Any
         await tell(served, journal, "change", f"The agent's change [is ready for review]({page}).")
 
 
+async def tell_of_last_round(served: ServedForge, journal: Journal) -> None:
+    limit = served.keys.rounds
+    page = served.page("changes", journal.state.id)
+    text = (
+        f"The agent has had {plural(limit, 'round')} on this change, which is the limit, so it takes no more feedback "
+        f"here. Send it back from [its page]({page}), or raise `rounds` under `forge` in the manifest and trust that."
+    )
+    await tell(served, journal, f"rounds-{limit}", text)
+
+
 def started(served: ServedForge, session: str) -> str:
     return f"An agent is working on this, in {_session(served, session)}."
 
@@ -82,14 +92,6 @@ def holds_ci_edits(served: ServedForge, session: str, commit: str, paths: Sequen
     return (
         f"**The agent has edited what CI runs:** {names(paths)}. A push would run that with the repository's secrets, "
         f"so commit `{commit[:12]}` waits for a person to [read it and allow the push]({page})."
-    )
-
-
-def out_of_rounds(served: ServedForge, session: str) -> str:
-    return (
-        f"The agent has had {plural(served.keys.rounds, 'round')} on this change, which is the limit, so it takes no "
-        f"more feedback here. Send it back from [its page]({served.page('changes', session)}), or raise `rounds` "
-        "under `forge` in the manifest."
     )
 
 

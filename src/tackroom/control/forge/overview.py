@@ -1,7 +1,7 @@
 """What the console and the API show of a project's forge."""
 
 from tackroom.control.db.projects import ProjectRow
-from tackroom.control.forge.served import trusted_keys
+from tackroom.control.forge.served import trusted_keys, why_idle
 from tackroom.control.plane import ControlPlane
 from tackroom.control.projects.manifests import ProjectManifest
 from tackroom.core.frozen import frozen
@@ -36,3 +36,12 @@ async def forge_overview(plane: ControlPlane, project: ProjectRow, manifest: Pro
         webhook_url=keys.webhook and f"{plane.url}/hooks/{project.name}",
         problems=await plane.db.forges.problems(project.name, _PROBLEMS_SHOWN),
     )
+
+
+async def problem_of_change(plane: ControlPlane, name: str, session: str) -> str | None:
+    """Why an open change's pull request is not up to date, if it is not."""
+    project = await plane.db.projects.get(name)
+    manifest = plane.clones.of(project).manifest if project else None
+    if project and manifest and (why := why_idle(project, manifest)):
+        return why
+    return await plane.db.forges.problem_of(name, session)

@@ -21,10 +21,12 @@ async def poll(served: ServedForge) -> float:
     issues = map(issue_subject, activity.issues)
     await db.forges.wake(served.project, issues, pull_requests=activity.pull_requests)
     await db.forges.save_polled(served.project, began)
-    if sessions := await db.forges.sessions_with_open_requests(served.project):
-        await served.clone.fresh()
+    sessions = await db.forges.sessions_with_open_requests(served.project)
+    # A conflict that the agent cannot resolve stays, and must not cost a look at each poll.
+    if sessions and (tip := (await served.clone.fresh()).commit) != cursor.tip:
         rows = [row for session in sessions if (row := await db.sessions.get(session))]
         results = await with_statuses(served.plane, [await result_for(served.plane, row) for row in rows])
         stuck = [each.session for each in results if each.change and each.change.state in NEEDS_UPDATE]
         await db.forges.wake(served.project, map(session_subject, stuck))
+        await db.forges.save_tip(served.project, tip)
     return served.keys.poll

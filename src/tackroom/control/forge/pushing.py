@@ -9,7 +9,7 @@ from tackroom.control.db.forges import session_subject
 from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Blocked, Conflict
 from tackroom.control.forge.rounds import require_service_may_steer
-from tackroom.control.forge.served import ServedForge, visiting
+from tackroom.control.forge.served import ServedForge, visiting, why_idle
 from tackroom.control.plane import ControlPlane
 from tackroom.control.projects.clones import with_source
 from tackroom.control.projects.registry import find_project
@@ -68,6 +68,9 @@ async def push(served: ServedForge, row: SessionRow, journal: Journal, *, allowe
     has_moved = await off_loop(lambda: tip is not None and follow_remote(home, state, tip, root))
     if tip and has_moved and await _take_in(served, row, journal, tip):
         return Outcome(is_working=True)
+    # A pull request shows a push only after a while.
+    if tip == branch.commit and state.forge.is_pushed:
+        return Outcome()
     base = state.base.commit
     edited = await off_loop(lambda: unpushed_ci_edits(git, branch.commit, base=base, remote_tip=tip))
     if edited and allowed_by is None:
@@ -86,6 +89,23 @@ async def push(served: ServedForge, row: SessionRow, journal: Journal, *, allowe
     return Outcome()
 
 
+async def restore_deleted_branch(served: ServedForge, state: State) -> None:
+    """Put the source's branch back where it last was, if it is gone. A pull request cannot be reopened without it."""
+    branch = branch_of(state)
+    tip = state.forge.remote_tip
+    if branch is None or tip is None:
+        return
+    git = await _git_for_source(served)
+    source = served.clone.source
+    if await off_loop(lambda: _fetch(git, source, state.id, branch.name)):
+        return
+    if not await off_loop(lambda: git.commit(tip)):
+        await changes.fetch(served.plane.store, state, served.clone.root)
+        await off_loop(lambda: _restore(served, state, branch))
+    ref = f"{tip}:refs/heads/{branch.name}"
+    await off_loop(lambda: with_source(git, source, "push", "--no-follow-tags", "--", source, ref))
+
+
 async def allow_push(plane: ControlPlane, caller: Caller, name: str, commit: str) -> Result[Any]:
     """Push a commit that a person has read, with its edits to CI files. The pull request follows by itself."""
     row = await authorised_root(plane, caller, name, "merger")
@@ -101,13 +121,12 @@ async def allow_push(plane: ControlPlane, caller: Caller, name: str, commit: str
             require_seen(state, inspect(state, None).status, commit)
             if not is_ready(state):
                 raise Conflict(f"The change of session {row.id} is no longer open, so there is nothing to push.")
+            if why := why_idle(project, await plane.clones.of(project).fresh()):
+                raise Blocked(why, row.project, row.id)
             async with visiting(plane, project) as served:
-                await served.clone.fresh()
                 outcome = await push(served, row, journal, allowed_by=caller.id)
             if outcome.is_working:
-                why = (
-                    "People have pushed to the branch, and the session is taking that in. Look at it again afterwards."
-                )
+                why = "People have pushed to the branch, and the session is taking that in. Then look at it again."
                 raise Blocked(why, row.project, row.id)
 
     await when_free(plane, row.id, send)

@@ -29,18 +29,18 @@ async def begin_round(served: ServedForge, row: SessionRow, journal: Journal, fe
     """Take in the target, with the feedback if there is any. False: the pull request has had all of its rounds."""
     plane = served.plane
     state = journal.state
-    limit = served.keys.rounds
-    if state.forge.rounds >= limit:
-        await notices.tell(served, journal, f"rounds-{limit}", notices.out_of_rounds(served, row.id))
+    if state.forge.rounds >= served.keys.rounds:
+        await notices.tell_of_last_round(served, journal)
         return False
+    reviewed = state.review.reviewed
     service = await require_service_may_steer(served, row, journal)
     require_accepts_messages(state)
     await served.clone.fresh()
     problem = None
     async with plane.store.locks.hold(row.id):
         await journal.catch_up()
-        if state.status not in ("finished", "failed", "paused"):
-            raise SessionBusy(f"Somebody else has just set session {row.id} going.")
+        if state.status not in ("finished", "failed", "paused") or state.review.reviewed != reviewed:
+            raise SessionBusy(f"Somebody else has just set session {row.id} going, or settled its change.")
         events: list[Event] = []
         try:
             events += await incoming(journal, served.clone, "revision" if feedback else "update", service)

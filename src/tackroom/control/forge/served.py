@@ -1,5 +1,6 @@
 """`ServedForge`: the forge of a project that a server works on, once an admin has trusted that."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import KW_ONLY
@@ -18,6 +19,9 @@ from tackroom.forges.credentials import AppKey, Token
 from tackroom.forges.interface import Forge
 from tackroom.manifest.forge import ForgeKeys
 from tackroom.sessions.forge.access import ForgeAccess
+
+_SHARE_OF_QUIET_TIME = 0.1
+_MOST_POLLS_SKIPPED = 30
 
 
 @frozen
@@ -44,6 +48,12 @@ class ServedForge:
 
     async def mention(self) -> str:
         return self.keys.mention or (await self.forge.account(self.repository)).login.removesuffix("[bot]")
+
+    def pause_after(self, last_news: float) -> float:
+        """The seconds until the next look at what may change unheard. They grow as it stays quiet, to save requests."""
+        poll = self.keys.poll
+        quiet = time.time() - last_news
+        return min(max(quiet * _SHARE_OF_QUIET_TIME, poll), poll * _MOST_POLLS_SKIPPED)
 
     def page(self, kind: str, name: str) -> str:
         """The address of a page of the console."""
@@ -78,6 +88,21 @@ def trusted_keys(project: ProjectRow, manifest: ProjectManifest | None) -> Forge
     return manifest.forge
 
 
+def why_idle(project: ProjectRow, manifest: ProjectManifest) -> str | None:
+    """Why the server neither pushes a project's changes nor follows their pull requests, if that is so."""
+    if manifest.problem:
+        return f"The manifest of {project.name} cannot be read, so the server does nothing on its forge."
+    if manifest.forge is None or manifest.forge.service is None:
+        return f"The manifest of {project.name} has no `service` under `forge`, so the server does nothing there."
+    if trusted_keys(project, manifest) is None:
+        return _needs_trust(project)
+    return None
+
+
+def _needs_trust(project: ProjectRow) -> str:
+    return f"An admin of {project.name} must first trust what its manifest says under `forge`."
+
+
 async def served_forge(plane: ControlPlane, project: ProjectRow, clients: Clients) -> ServedForge:
     """Sign in to a project's forge. Raises `Blocked` with what an admin must do first."""
     name = project.name
@@ -88,7 +113,7 @@ async def served_forge(plane: ControlPlane, project: ProjectRow, clients: Client
     if manifest.forge is None:
         raise Blocked(f"The manifest of {name} has no `forge`, so the server does not know its issues.", name)
     if trusted_keys(project, manifest) is None:
-        raise Blocked(f"An admin of {name} must first trust what its manifest says under `forge`.", name)
+        raise Blocked(_needs_trust(project), name)
     config = manifest.forge.config()
     if not plane.organisation.allows_address(config.url):
         raise Blocked(

@@ -1,8 +1,8 @@
 """One look at a served session that has an issue or a pull request: doing all that is due between the two."""
 
-import time
 from dataclasses import dataclass
 
+from tackroom.control.db.forges import issue_subject
 from tackroom.control.db.sessions import SessionRow
 from tackroom.control.forge import endings, notices, pushing
 from tackroom.control.forge.polling import NEEDS_UPDATE
@@ -19,10 +19,6 @@ from tackroom.sessions.forge.feedback import Feedback
 from tackroom.sessions.forge.replies import post_replies
 from tackroom.sessions.result import ACTIVE
 from tackroom.sessions.review.status import branch_of
-
-# A poll hears of comments, but not of CI. So an open pull request is looked at anyway, less often as it grows quiet.
-_SHARE_OF_QUIET_TIME = 0.1
-_MOST_POLLS_SKIPPED = 30
 
 
 async def look_at_session(served: ServedForge, session: str) -> float | None:
@@ -42,7 +38,8 @@ async def _look_at_queued(served: ServedForge, row: SessionRow) -> float | None:
             await served.access.comment_once(issue, notices.started(served, row.id), f"{row.id} started")
         else:
             await served.access.comment_once(issue, notices.stopped(served, result), f"{row.id} {result.status}")
-    return served.keys.poll if result.status in ACTIVE else None
+    # Nothing tells of a session that ends before it has a journal.
+    return served.pause_after(row.created) if result.status in ACTIVE else None
 
 
 @dataclass
@@ -68,6 +65,9 @@ class _Look:
         result = await latest_result(served.plane, state.id)
         if result.status in ACTIVE:
             return served.keys.poll
+        if state.forge.issue:
+            # A mention there may have waited for the session to stop.
+            await served.plane.db.forges.wake_if_waiting(served.project, issue_subject(state.forge.issue.number))
         if has_ended:
             return None
         await notices.tell_of_stop(served, self.journal, result)
@@ -75,7 +75,8 @@ class _Look:
             await post_replies(served.access, self.journal, None, result.branch and state.delivery.rounds[-1].commit)
         if self.request and takes_feedback(self.row, result):
             await self._go_on(self.request)
-        return self._quiet_seconds() if self.request else None
+        # A poll hears of comments, but not of CI. So an open pull request is looked at anyway.
+        return served.pause_after(state.now) if self.request else None
 
     async def _find_request(self) -> None:
         link = self.journal.state.forge.pull_request
@@ -97,6 +98,10 @@ class _Look:
         state = self.journal.state
         has_moved = self.request is not None and self.request.head_commit != state.forge.remote_tip
         if state.forge.is_announced and self.request and not has_moved and not state.forge.unanswered:
+            return
+        # Commits that fail the checks set the agent going. A bot that pushes after each of its own would never stop.
+        if has_moved and state.forge.is_announced and state.forge.rounds > served.keys.rounds:
+            await notices.tell_of_last_round(served, self.journal)
             return
         async with served.plane.store.locks.hold(state.id):
             await self.journal.catch_up()
@@ -145,8 +150,3 @@ class _Look:
         plane = self.served.plane
         (result,) = await with_statuses(plane, [await latest_result(plane, self.row.id)])
         return result.change is not None and result.change.state in NEEDS_UPDATE
-
-    def _quiet_seconds(self) -> float:
-        poll = self.served.keys.poll
-        quiet = time.time() - self.journal.state.now
-        return min(max(quiet * _SHARE_OF_QUIET_TIME, poll), poll * _MOST_POLLS_SKIPPED)

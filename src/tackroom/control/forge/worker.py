@@ -19,7 +19,6 @@ from tackroom.forges.errors import ForgeError, ForgeUnavailable
 from tackroom.manifest.forge import ForgeKeys
 
 _TICK_SECONDS = 0.5
-_BUSY_SECONDS = 1.0
 # A label that is added while an admin is still setting up counts, and a forge's clock may be behind.
 _GRACE_SECONDS = 60.0
 # After a failure the pause doubles, up to this many times the project's `poll`.
@@ -77,17 +76,19 @@ async def _attempt(
     except StoreError:
         raise
     except SessionBusy:
-        await plane.db.forges.finish(work, _BUSY_SECONDS)
+        # That is nobody's to mend. But a check can hold a session for long, and each try costs requests.
+        await plane.db.forges.finish(work, pause, has_failed=True)
     except TackroomError as error:
         if not work.failures:
             log.warning("%s of %s is held up on its forge: %s", work.subject, work.project, error)
         if isinstance(error, ForgeUnavailable):
             pause = max(pause, error.retry_after or 0)
-        await plane.db.forges.finish(work, pause, plane.without_own_paths(str(error)))
+        await plane.db.forges.finish(work, pause, has_failed=True, problem=plane.without_own_paths(str(error)))
     except Exception:
         # A bug that one subject meets must not hold up the project's others.
         log.exception("%s of %s failed", work.subject, work.project)
-        await plane.db.forges.finish(work, longest_pause, "tackroom has a bug. The server's log says where.")
+        problem = "tackroom has a bug. The server's log says where."
+        await plane.db.forges.finish(work, longest_pause, has_failed=True, problem=problem)
     else:
         await plane.db.forges.finish(work, seconds)
 

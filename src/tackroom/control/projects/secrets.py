@@ -50,7 +50,10 @@ async def put(plane: ControlPlane, caller: Caller, project: str, name: str, valu
     shortest = 2 if name.endswith("_REGION") else SHORTEST
     value = value.strip()
     if not shortest <= len(value) <= LONGEST or not value.isprintable():
-        raise UsageError(f"A secret is one line of {SHORTEST} to {LONGEST:,} characters. Paste the token alone.")
+        raise UsageError(
+            f"A secret is one line of {SHORTEST} to {LONGEST:,} characters. Paste the token alone, or a GitHub App's "
+            "key without its line breaks."
+        )
     if re.search(rf"{PREFIX}[\w-]{{43}}", value):
         raise UsageError(
             f"With a token of this server, an agent could approve for itself. Give it `env: {OWN_TOKEN}`, and grant "

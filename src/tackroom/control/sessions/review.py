@@ -10,6 +10,7 @@ from typing import Any
 from tackroom.control.auth.rights import Caller
 from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Blocked, Conflict, NotFound
+from tackroom.control.forge.overview import problem_of_change
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.admission import open_budget_accounts, served_of
 from tackroom.control.policy.steering import require_may_steer
@@ -106,6 +107,11 @@ async def get(plane: ControlPlane, caller: Caller, name: str, since: int | None 
     # They have a limit of their own, so that a large file before them cannot push them out of sight.
     if edits and len(encoded := edits.diff.encode()) > DIFF_BYTES:
         edits = replace(edits, diff=encoded[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=False)
+    by_pull_request = served_of(state.config).by_pull_request
+    if by_pull_request and state.review.reviewed is None:
+        forge_problem = await problem_of_change(plane, row.project, row.id)
+    else:
+        forge_problem = await plane.db.forges.problem_of(row.project, row.id)
     change = ServedChange(
         session=with_change(result, found.status),
         commit=found.status.commit,
@@ -119,9 +125,9 @@ async def get(plane: ControlPlane, caller: Caller, name: str, since: int | None 
         is_stale=clone is None or clone.is_stale,
         edited_tests=edits,
         images=attached_images(state),
-        by_pull_request=served_of(state.config).by_pull_request,
+        by_pull_request=by_pull_request,
         held_ci_files=await off_loop(lambda: _held_ci_files(state, found.status, clone)),
-        forge_problem=await plane.db.forges.problem_of(row.project, row.id),
+        forge_problem=forge_problem,
     )
     if clone:
         await record_outside_merge(plane, journal, clone, found.status)

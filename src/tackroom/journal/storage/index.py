@@ -60,7 +60,7 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
         transaction.execute("UPDATE sessions SET status = ?, wake_at = ? WHERE id = ?", (status, wake_at, state.id))
 
     _post_to_queue(transaction, state, entry)
-    if state.config.served and isinstance(event, e.Stopped | e.Reviewed | e.Reopened):
+    if state.config.served and isinstance(event, e.Stopped | e.Reviewed | e.Reopened | e.Rechecked):
         # The server then tells the session's forge, if it has one. `control/db/forges.py` has the rest of this queue.
         sql = "UPDATE forge_work SET due = ?, news = news + 1 WHERE project = ? AND subject = ?"
         transaction.execute(sql, (entry.at, state.config.served.project, f"session {state.id}"))

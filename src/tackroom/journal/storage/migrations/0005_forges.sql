@@ -1,12 +1,13 @@
 -- What a server has yet to do for its projects' forges and webhooks.
 
 -- The forge that a project follows. What was asked there before `began` does not count. All that happened before
--- `polled` has its row in `forge_work`.
+-- `polled` has its row in `forge_work`. `tip` is the commit of its branch that open changes were last compared with.
 CREATE TABLE forges (
     project TEXT PRIMARY KEY,
     url TEXT NOT NULL,
     began REAL NOT NULL,
-    polled REAL NOT NULL
+    polled REAL NOT NULL,
+    tip TEXT
 );
 
 -- A subject to look at: `poll`, `issue NUMBER` or `session ID`. It is `due` at that time, or with NULL not until
@@ -27,10 +28,11 @@ CREATE INDEX forge_work_due ON forge_work (due) WHERE due IS NOT NULL;
 CREATE INDEX forge_work_by_pull_request ON forge_work (project, pull_request);
 CREATE INDEX forge_work_by_head ON forge_work (project, head) WHERE head IS NOT NULL;
 
--- A label or a mention on an issue that has been dealt with, and the session that got it. `issue` is its address.
+-- A label or a mention on an issue that has been dealt with, and the session that got it. `issue` is its number, since
+-- its address changes when the repository is renamed.
 CREATE TABLE forge_requests (
     project TEXT NOT NULL,
-    issue TEXT NOT NULL,
+    issue INTEGER NOT NULL,
     id TEXT NOT NULL,
     session TEXT NOT NULL,
     PRIMARY KEY (project, issue, id)
