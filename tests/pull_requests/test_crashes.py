@@ -1,4 +1,4 @@
-"""The loop, with the server killed at each stage. A proxy before the real Gitea does the killing."""
+"""The loop over HTTP, by polling alone, with the server killed at each stage by a proxy before the real Gitea."""
 
 import signal
 import threading
@@ -103,9 +103,8 @@ def test_the_loop_holds_with_the_server_killed_after_its_writes_and_in_each_turn
         watcher.start()
         try:
             with proxy_before(gitea, after_write) as url:
-                keys = {"url": url, "poll": "1s", "webhook": "HOOK_SECRET"}
-                repository = gitea.new_repository(story_files(keys, tries=4))
-                play(Served(server, repository, f"{url}/{repository.path}.git", hook=True), tmp_path)
+                repository = gitea.new_repository(story_files({"url": url, "poll": "1s"}, tries=4))
+                play(Served(server, repository, f"{url}/{repository.path}.git"), tmp_path)
         finally:
             stop.set()
             watcher.join()

@@ -27,16 +27,10 @@ def opened(server, gitea, *turns, **options):
     return shop, issue, pull, shop.sessions()[0]["session"]
 
 
-def test_the_loop_over_http_by_webhooks_alone(server, gitea, tmp_path):
+def test_the_loop_over_ssh_by_webhooks_alone(server, gitea, tmp_path):
+    """Over HTTP, and by polling alone, it runs in `test_crashes.py`."""
     repository = gitea.new_repository(story_files({"url": gitea.url, "webhook": "HOOK_SECRET", "poll": "1h"}))
-    play(Served(server, repository, hook=True), tmp_path)
-
-
-def test_the_loop_over_ssh_by_polling_alone(server, gitea, tmp_path):
-    repository = gitea.new_repository(story_files({"url": gitea.url, "poll": "1s"}))
-    shop = Served(server, repository, repository.ssh_remote)
-    play(shop, tmp_path)
-    shop.admin.delete(f"/projects/{shop.name}")
+    play(Served(server, repository, repository.ssh_remote, hook=True), tmp_path)
 
 
 def test_a_delivery_needs_its_signature_and_its_own_words_count_for_nothing(server, gitea):
@@ -173,6 +167,7 @@ def test_peoples_commits_are_checked_and_kept_and_mending_one_is_a_round(server,
 
 async def test_a_merge_stops_a_revision_under_way_and_says_what_it_lacks(server, gitea):
     shop, _, pull, session = opened(server, gitea, [shell("echo 1 > one.txt"), shell("sleep 100"), say("Done.")])
+    shop.wait(lambda: shop.work(f"session {session}")["due"] > time.time() + 60, "the server at rest")
     async with DriverLocks(server.home / "journal/locks").hold(session):
         shop.repository.review(pull["number"], "Add one.")
         # The failures are what makes each pause longer than the last.

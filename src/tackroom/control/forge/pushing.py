@@ -62,8 +62,7 @@ async def push(served: ServedForge, row: SessionRow, journal: Journal, *, allowe
     branch = branch_of(state)
     assert branch and state.base
     git = await _git_for_source(served)
-    await changes.fetch(served.plane.store, state, root)
-    await off_loop(lambda: _restore(served, state, branch))
+    await fetch_change(served, state, branch)
     tip = await off_loop(lambda: _fetch(git, served.clone.source, state.id, branch.name))
     has_moved = await off_loop(lambda: tip is not None and follow_remote(home, state, tip, root))
     if tip and has_moved and await _take_in(served, row, journal, tip):
@@ -89,6 +88,15 @@ async def push(served: ServedForge, row: SessionRow, journal: Journal, *, allowe
     return Outcome()
 
 
+async def fetch_change(served: ServedForge, state: State, branch: Branch) -> None:
+    """Bring a change into this server's clone. Another replica may have begun it, on a commit that is not here yet."""
+    base = state.base.commit if state.base else None
+    if base and not await off_loop(lambda: served.clone.git.commit(base)):
+        await served.clone.fresh()
+    await changes.fetch(served.plane.store, state, served.clone.root)
+    await off_loop(lambda: _restore(served, state, branch))
+
+
 async def restore_deleted_branch(served: ServedForge, state: State) -> None:
     """Put the source's branch back where it last was, if it is gone. A pull request cannot be reopened without it."""
     branch = branch_of(state)
@@ -100,8 +108,7 @@ async def restore_deleted_branch(served: ServedForge, state: State) -> None:
     if await off_loop(lambda: _fetch(git, source, state.id, branch.name)):
         return
     if not await off_loop(lambda: git.commit(tip)):
-        await changes.fetch(served.plane.store, state, served.clone.root)
-        await off_loop(lambda: _restore(served, state, branch))
+        await fetch_change(served, state, branch)
     ref = f"{tip}:refs/heads/{branch.name}"
     await off_loop(lambda: with_source(git, source, "push", "--no-follow-tags", "--", source, ref))
 

@@ -115,6 +115,8 @@ class _Look:
                     await notices.tell(served, self.journal, f"ci-{branch.commit[:12]}", text)
                 if outcome != pushing.Outcome():
                     return
+            else:
+                await pushing.fetch_change(served, state, branch)
             await self._announce(branch.name, branch.commit)
 
     async def _announce(self, branch: str, commit: str) -> None:
