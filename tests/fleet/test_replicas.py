@@ -7,6 +7,7 @@ import httpx2
 import pytest
 
 from tackroom.testing import call, say, shell
+from tests.pull_requests.shop import Served, files_of, turn
 from tests.server.changes import KEEP_BOTH
 from tests.server.deliveries import QUEUED, deliver, operating, source_down
 from tests.support.command import eventually
@@ -110,3 +111,19 @@ def test_a_watcher_goes_on_elsewhere_when_its_replica_is_killed_and_a_revoked_ro
     ]
     assert ids == list(range(1, len(ids) + 1)) and other.admin.get(f"/sessions/{session}")["changed_files"] == ["late"]
     one.start()
+
+
+def test_a_replica_whose_clone_is_behind_opens_the_pull_request_of_another_s_session(replicas, gitea):
+    one, other = replicas
+    keys = {"url": gitea.url, "service": "forge", "poll": "1h"}
+    repository = gitea.new_repository(files_of(keys, turn("echo a > a.txt")), protected=False)
+    shop = Served(one, repository)
+    other.admin.get(f"/projects/{shop.name}")
+    base = repository.commit("main", {"later.txt": "The other replica has not fetched this.\n"})
+    one.admin.post("/sessions", project=shop.name, task="Add a file")
+    one.stop()
+    try:
+        assert shop.judged()["merge_base"] == base
+    finally:
+        one.start()
+    assert "held up" not in other.log.read_text()
