@@ -279,6 +279,17 @@ def test_feedback_that_does_not_fit_is_said_to_wait_and_peoples_words_outlast_a_
     assert "Short." in here.told[2] and repository.pull(1)["body"].endswith("Ours last.")
 
 
+def test_a_conflict_that_the_agent_passed_over_is_called_out(gitea, tmp_path):
+    repository, here = begin(gitea, tmp_path, turn("printf 'a\\0' > logo.png"), [say("I left it.")])
+    here("run", "Draw a logo")
+    here("changes", "push", "last")
+    repository.land({"logo.png": b"b\0"})
+
+    here("changes", "update", "last")
+
+    assert "overrides what came in: `logo.png`." in repository.pull(1)["body"]
+
+
 def test_a_closed_pull_request_is_left_alone(gitea, tmp_path):
     repository, here, pull = pushed(gitea, tmp_path)
     repository.close(pull["number"], by=gitea.owner)

@@ -84,6 +84,7 @@ def describe(
     issue = state.forge.issue
     parts = [
         _ci_warning(state),
+        _conflict_warning(state),
         shortened(inert_markdown(_WRAPPED.sub(" ", body.strip())), _PROSE_CHARACTERS),
         # By its address, since a mirror on another forge may have the same path and other issues.
         f"Closes {issue.url}" if issue else "",
@@ -122,6 +123,14 @@ def _ci_warning(state: State) -> str:
     if not paths:
         return ""
     return f"> **This change edits what CI runs:** {names(paths)}. CI may run that with the repository's secrets."
+
+
+def _conflict_warning(state: State) -> str:
+    """A binary or deleted file has no markers, so the checks cannot tell that its conflict was passed over."""
+    paths = state.warnings.paths.get("conflicts")
+    if not paths:
+        return ""
+    return f"> **The agent kept its own side of a conflict,** so a merge overrides what came in: {names(paths)}."
 
 
 def _verdict_line(verdict: Acceptance | None, *, is_judged: bool) -> str:
