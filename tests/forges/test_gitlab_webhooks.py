@@ -1,4 +1,4 @@
-"""Deliveries from GitLab, which publishes no schema of them.
+"""Deliveries from GitLab, of which we found no published schema.
 
 The payloads are written after the examples in its doc/user/project/integrations/webhook_events.md, cut to the fields
 that are read and to those that could be mistaken for them.
