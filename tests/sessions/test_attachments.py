@@ -52,7 +52,7 @@ def test_what_cannot_be_attached_is_an_error_before_anything_is_spent(tmp_path):
     for files, why in [
         ([tmp_path / "gone.png"], "No such file"),
         ([tmp_path], "Is a directory"),
-        ([saved(tmp_path, "a.pdf", b"%PDF\0\xff")], "neither UTF-8 text nor"),
+        ([saved(tmp_path, "a.bin", b"\0\xff")], "neither UTF-8 text nor"),
         ([saved(tmp_path, "wide.txt", "é".encode("utf-16"))], "neither UTF-8 text nor"),
         ([saved(tmp_path, "big.log", b"x" * (MAX_TEXT_BYTES + 1))], "over 1 MiB"),
         ([picture()], "is a file's path"),

@@ -102,6 +102,9 @@ def commands(app=None):
 
 
 def choices(parameter):
+    # Docling holds Typer below 0.28, where a parameter has its choices in its type.
+    if not hasattr(parameter, "type_descriptor"):
+        return list(getattr(parameter.type, "choices", ()))
     annotation = parameter.type_descriptor.annotation
     return [each.value for each in getattr(annotation, "__members__", {}).values()]
 

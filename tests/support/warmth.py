@@ -18,7 +18,7 @@ _OURS = """
     sessions.review.changes sessions.local_service steps.network workflows.next_step
     cli.review contract.judging models.script_file runtime.workspace.check_clones
 """
-_OTHERS = "docstring_parser jsonschema platformdirs typer._adapters tests.crash.workflow_scenario tests.support.forking"
+_OTHERS = "docstring_parser jsonschema platformdirs tests.crash.workflow_scenario tests.support.forking"
 
 for name in (*(f"tackroom.{name}" for name in _OURS.split()), *_OTHERS.split()):
     importlib.import_module(name)

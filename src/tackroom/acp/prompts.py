@@ -11,10 +11,10 @@ from acp import schema
 
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import UserSaid
-from tackroom.sessions.attachments import Supplied, attached
+from tackroom.sessions.attachments import Supplied, attached_off_loop
 
 
-def message_of(blocks: Sequence[Any], project: str, note: Callable[[str], None]) -> UserSaid:
+async def message_of(blocks: Sequence[Any], project: str, note: Callable[[str], None]) -> UserSaid:
     """The message for a prompt. A link is only named: the agent reads its own copy of the file, as its rules allow."""
     pieces = list[str]()
     files = list[Supplied]()
@@ -31,7 +31,7 @@ def message_of(blocks: Sequence[Any], project: str, note: Callable[[str], None])
             case schema.EmbeddedResourceContentBlock(resource=resource):
                 is_text = isinstance(resource, schema.TextResourceContents)
                 data = resource.text.encode(errors="replace") if is_text else _decoded(resource.blob)
-                files.append(Supplied(_within(project, resource.uri) or resource.uri, data))
+                files.append(Supplied(_within(project, resource.uri) or resource.uri, data, verbatim=is_text))
                 pieces.append(files[-1].name)
             case _:
                 raise UsageError(f"tackroom takes text, images and files, and no {block.type}. Leave that out.")
@@ -43,7 +43,7 @@ def message_of(blocks: Sequence[Any], project: str, note: Callable[[str], None])
     text = text.strip()
     if not text and files:
         text = "See what is attached."
-    return attached(text, files, note)
+    return await attached_off_loop(text, files, note)
 
 
 def _decoded(data: str) -> bytes:

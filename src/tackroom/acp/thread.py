@@ -102,7 +102,7 @@ class Thread:
     async def _run_turn(self, blocks: Sequence[Any]) -> None:
         command = slash.command_in(blocks)
         if command is None:
-            await self._send_message(message_of(blocks, self.session.project, self.view.note))
+            await self._send_message(await message_of(blocks, self.session.project, self.view.note))
             return
         name, argument = command
         result = await COMMANDS[name].run(self.session, argument)
@@ -111,7 +111,7 @@ class Thread:
             await self.drive(None)
         elif isinstance(result, SendMessage):
             text = schema.TextContentBlock(type="text", text=result.text)
-            await self._send_message(message_of([text, *blocks[1:]], self.session.project, self.view.note))
+            await self._send_message(await message_of([text, *blocks[1:]], self.session.project, self.view.note))
         elif isinstance(result, UpdateSession):
             await self.session.update(self._callbacks, dirty=result.dirty)
 

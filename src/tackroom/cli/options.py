@@ -71,7 +71,7 @@ Effort = Annotated[
     str | None, typer.Option("--effort", metavar="LEVEL", help="How much the model reasons, such as low or high.")
 ]
 Attach = Annotated[
-    list[Path] | None, typer.Option(metavar="FILE", help="An image or a text file to go with the message. Repeatable.")
+    list[Path] | None, typer.Option(metavar="FILE", help="An image, text or document for the message. Repeatable.")
 ]
 Dirty = Annotated[bool, typer.Option("--dirty", help="Start from your uncommitted work too.")]
 Base = Annotated[

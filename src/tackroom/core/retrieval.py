@@ -44,12 +44,19 @@ class RetrievedChunk:
     collection: str
     # Relative to the project's root where it lies within it, and absolute elsewhere.
     path: str
+    # Both are 0 in a document, such as a PDF, whose text has no lines that a person could look up.
     first_line: int
     last_line: int
     text: str
+    # Its place in a document, such as `page 3` or `sheet "Prices", rows 4-20`.
+    location: str | None = None
 
     @property
     def citation(self) -> str:
+        if self.location:
+            return f"{self.path}, {self.location}"
+        if not self.first_line:
+            return self.path
         if self.last_line > self.first_line:
             return f"{self.path}:{self.first_line}-{self.last_line}"
         return f"{self.path}:{self.first_line}"

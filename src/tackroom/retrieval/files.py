@@ -9,8 +9,8 @@ import apsw
 from tackroom.core.errors import StoreError
 
 
-def require_version(connection: apsw.Connection, path: Path, version: int) -> None:
-    if (found := connection.pragma("user_version")) != version:
+def require_version(connection: apsw.Connection, path: Path, version: int, *, oldest: int | None = None) -> None:
+    if not (oldest or version) <= (found := connection.pragma("user_version")) <= version:
         advice = "Upgrade tackroom to open it" if found > version else "Move it away"
         raise StoreError(f"{path} has format {found}, and this tackroom reads {version}. {advice}. It is unchanged.")
 

@@ -26,7 +26,7 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.policy.decide import hidden_from_search
 from tackroom.sessions.assembly.spec import RunCallbacks
-from tackroom.sessions.attachments import attached
+from tackroom.sessions.attachments import attached_off_loop
 from tackroom.sessions.interactive.session import InteractiveSession
 
 _FRAME_SECONDS = 0.1
@@ -68,7 +68,7 @@ class ChatApp:
 
     async def open(self, message: str | None, files: list[Path]) -> None:
         await self.session.check_model()
-        self.attach(files)
+        await self.attach(files)
         await self._print_banner()
         running = asyncio.Event()
         shown = asyncio.ensure_future(self.screen.app.run_async(running.set, set_exception_handler=False))
@@ -96,11 +96,11 @@ class ChatApp:
                 self.screen.print_now()
                 await self._print_exit_summary()
 
-    def attach(self, files: list[Path]) -> None:
+    async def attach(self, files: list[Path]) -> None:
         """Attach files to the next message. They are read now, to report a wrong one at once, and again on sending."""
         if pipe := next(filter(Path.is_fifo, files), None):
             raise UsageError(f"Cannot attach {pipe}: it is a pipe. Save it to a file first.")
-        attached("A trial.", [*self.files, *files], on_note=lambda _: None)
+        await attached_off_loop("A trial.", [*self.files, *files], on_note=lambda _: None)
         self.files += files
 
     def drive(self, message: e.UserSaid | None) -> None:
@@ -188,7 +188,7 @@ class ChatApp:
                 raise
 
     async def send_message(self, text: str) -> None:
-        message = attached(text.strip(), self.files, self.view.timeline.note)
+        message = await attached_off_loop(text.strip(), self.files, self.view.timeline.note)
         files = self.files
         self.files = []
         while self.job and not self._job_started.is_set():

@@ -52,7 +52,7 @@ class Chat(Protocol):
     callbacks: RunCallbacks
     files: list[Path]
 
-    def attach(self, files: list[Path]) -> None: ...
+    async def attach(self, files: list[Path]) -> None: ...
 
     async def send_message(self, text: str) -> None: ...
 
@@ -182,7 +182,7 @@ async def _attach(chat: Chat, argument: str) -> None:
         names = [argument]
     if not names:
         chat.files = []
-    chat.attach([Path(name) for name in names])
+    await chat.attach([Path(name) for name in names])
     held = ", ".join(file.name for file in chat.files)
     chat.view.printer.line(f"Your next message takes {held}." if held else "Nothing is attached.")
 
@@ -212,7 +212,7 @@ async def _exit(chat: Chat, _: str) -> None:
 
 _OWN_COMMANDS: dict[str, SlashCommand[Chat]] = {
     "undo": SlashCommand(_undo, "Take back your last message, and all that it changed", needs_idle=True),
-    "attach": SlashCommand(_attach, "Add images or text to your next message; alone, drop them", takes="[FILE...]"),
+    "attach": SlashCommand(_attach, "Add files to your next message; alone, drop them", takes="[FILE...]"),
     "preview": SlashCommand(_preview, "Run the change for your browser. Also: stop, log", takes="[PORT] [CMD]"),
     "compact": SlashCommand(_compact, "Summarise the conversation, to free the context window", needs_idle=True),
     "help": SlashCommand(_help, "Show this"),

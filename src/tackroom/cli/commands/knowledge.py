@@ -35,7 +35,7 @@ def add(
     ] = None,
     as_json: o.Json = False,
 ) -> None:
-    """Index directories of text, Markdown and code. With none, bring the collection up to date."""
+    """Index directories of text, code, PDF, Office, HTML and CSV files. With none, bring the collection up to date."""
     from tackroom.retrieval.knowledge import indexing
 
     console = Printer(stderr=True).console
@@ -52,7 +52,7 @@ def add(
             model=embedding_model,
             on_file=lambda done, of: status.update(f"Indexing file {done + 1:,} of {of:,}") if status else None,
         )
-    _report(update, as_json, update.contents.skipped)
+    _report(update, as_json, update.contents.skipped, update.contents.notes)
 
 
 @app.command()
@@ -62,7 +62,7 @@ def search(
     limit: o.Limit = 8,
     as_json: o.Json = False,
 ) -> None:
-    """Search a collection, and print the best passages with their files and lines."""
+    """Search a collection, and print the best passages with their files and their lines, pages or places."""
     from tackroom.retrieval.knowledge.library import OpenLibrary
 
     with closing(OpenLibrary(_reading([name]), [name], None if as_json else Path.cwd())) as library:
@@ -107,7 +107,7 @@ def remove(name: Name, folders: Directories = None, as_json: o.Json = False) -> 
     with _changing(name) as home:
         update = indexing.remove(home, name, folders or ())
     if folders:
-        _report(update, as_json, {})
+        _report(update, as_json, {}, {})
     elif as_json:
         print_json({"name": update.collection.name, "deleted": True})
     else:
@@ -144,18 +144,30 @@ def _row(facts: dict[str, Any]) -> tuple[str, ...]:
     return facts["name"], kind, str(facts["files"]), str(facts["passages"]), ", ".join(facts["folders"])
 
 
-def _report(update: "Update", as_json: bool, skipped: dict[str, str]) -> None:
+def _report(update: "Update", as_json: bool, skipped: dict[str, str], notes: dict[str, str]) -> None:
+    from tackroom.retrieval.documents.formats import is_document_name
+    from tackroom.retrieval.documents.reader import NEEDS_EXTRA, how_to_install
+
+    def in_full(remark: str) -> str:
+        return f"{remark}. {how_to_install()}" if remark.endswith(NEEDS_EXTRA) else remark
+
     contents = update.contents
     counts = {"added": update.added, "changed": update.changed, "removed": update.removed}
     if as_json:
-        skips = [{"path": path, "reason": reason} for path, reason in skipped.items()]
-        print_json(_facts(update.collection, contents) | counts | {"skipped": skips})
+        skips = [{"path": path, "reason": in_full(reason)} for path, reason in skipped.items()]
+        noted = [{"path": path, "note": in_full(note)} for path, note in notes.items()]
+        print_json(_facts(update.collection, contents) | counts | {"skipped": skips, "notes": noted})
         return
     printer = Printer()
-    for path, reason in [*skipped.items()][:_SKIPS_SHOWN]:
-        printer.line(("Skipped ", "yellow"), f"{path.removeprefix(f'{Path.cwd()}/')}: {reason}.")
-    if len(skipped) > _SKIPS_SHOWN:
-        printer.line(("Skipped ", "yellow"), f"{len(skipped) - _SKIPS_SHOWN} more, which --json lists.")
+    for label, remarks in (("Skipped ", skipped), ("Note on ", notes)):
+        # Documents come first, so that a directory of pictures does not bury them.
+        for path, remark in sorted(remarks.items(), key=lambda each: not is_document_name(each[0]))[:_SKIPS_SHOWN]:
+            printer.line((label, "yellow"), f"{path.removeprefix(f'{Path.cwd()}/')}: {remark}.")
+        if len(remarks) > _SKIPS_SHOWN:
+            printer.line((label, "yellow"), f"{len(remarks) - _SKIPS_SHOWN} more, which --json lists.")
     changes = ", ".join(f"{count} {what}" for what, count in counts.items() if count) or "no change"
     size = f"{plural(contents.passages, 'passage')} from {plural(contents.files, 'file')}"
     printer.line((update.collection.name, "bold"), f" has {size} ({changes}).")
+    if waiting := sum(remark.endswith(NEEDS_EXTRA) for remark in (*skipped.values(), *notes.values())):
+        printer.line((f"To read {plural(waiting, 'document')}, install the `documents` extra and add again.", "yellow"))
+        printer.line(how_to_install())

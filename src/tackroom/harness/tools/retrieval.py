@@ -118,7 +118,7 @@ class KnowledgeCapability(Capability):
         return [Use("lookup", json.dumps({"query": task[:QUERY_CHARACTERS]}))]
 
     async def lookup(self, context: CallContext, query: str) -> ToolResult:
-        """Search documents with plain words. Cite what you use by file and lines."""
+        """Search documents with plain words. Cite what you use by file and lines, page or place."""
         if not self._may_read:
             raise Unable("A rule on `read` hides every passage. Go on without them, or say why you cannot.")
         limit = _OPENING_PASSAGES if context.unasked else _ASKED_PASSAGES

@@ -21,6 +21,8 @@ class Chunk:
     text: str
     # The headings that it stands under, which often name what its own text does not.
     headings: str
+    # Its place in a document, where its lines are both 0.
+    location: str | None = None
 
 
 @frozen

@@ -11,18 +11,9 @@ from pathlib import Path
 
 from tackroom.core.errors import Hint, UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.util.ids import digest
 from tackroom.retrieval.files import explained
-from tackroom.retrieval.knowledge.chunking import cut
-from tackroom.retrieval.knowledge.embedding import load_embedder, pinned
-from tackroom.retrieval.knowledge.sources import (
-    IGNORED,
-    SourceFile,
-    UnreadableSource,
-    find_sources,
-    read_text,
-    repository_of,
-)
+from tackroom.retrieval.knowledge.reading import Reading, SourceReader, is_current
+from tackroom.retrieval.knowledge.sources import IGNORED, SourceFile, find_sources, repository_of
 from tackroom.retrieval.knowledge.storage import PLACE_BITS, Collection, Tables, find_collection, find_or_name, writing
 from tackroom.retrieval.words import indexable
 from tackroom.runtime.git.command import display_text
@@ -39,6 +30,8 @@ class Contents:
     stamps: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     passages: int = 0
+    # For each file that was read only in part or by a guess, what there is to say of it.
+    notes: dict[str, str] = field(default_factory=dict)
 
     @property
     def files(self) -> int:
@@ -47,7 +40,7 @@ class Contents:
     def is_behind(self, source: SourceFile) -> bool:
         """A file that has not changed may be one that an earlier version took, and this one leaves out."""
         now_unfit = source.problem is not None and source.path not in self.skipped
-        return now_unfit or self.stamps.get(source.path) != source.stamp
+        return now_unfit or not is_current(self.stamps.get(source.path), source)
 
 
 @frozen
@@ -84,6 +77,8 @@ def add(
         before = contents_of(collection) if collection.path.exists() else Contents()
         places = _places(collection, before.folders, directories)
         if model or (embeddings and not before.model):
+            from tackroom.retrieval.knowledge.embedding import pinned
+
             model = pinned(model or DEFAULT_MODEL)
         model = model or before.model
         sources = _sources(places, home)
@@ -92,7 +87,7 @@ def add(
         gone = before.stamps.keys() - sources.keys()
         if not stale and not gone and (model, [*map(str, places)]) == (before.model, before.folders):
             return Update(collection, before)
-        with collection.rewrite() as tables:
+        with collection.rewrite() as tables, closing(SourceReader()) as reader:
             writer = _Writer(tables, model)
             if model != before.model:
                 tables.set_embedding_model(model)
@@ -103,7 +98,7 @@ def add(
                 writer.drop(path)
             for done, (place, source) in enumerate(stale):
                 on_file(done, len(stale))
-                writer.put(source, os.path.relpath(source.path, place.parent))
+                writer.put(source.path, reader.read(source), os.path.relpath(source.path, place.parent))
             # One merged index is quicker to search, and merging is worth its time only after a large change.
             return Update(collection, writer.finish(merge=len(stale) + len(gone) > before.files / 10), **writer.counts)
 
@@ -153,33 +148,21 @@ class _Writer:
         self._model = model
         self.counts = Counter[str]()
 
-    def put(self, source: SourceFile, label: str) -> None:
+    def put(self, path: str, reading: Reading, label: str) -> None:
         tables = self._tables
-        text = ""
-        problem = source.problem
-        try:
-            text = "" if problem else read_text(source.path)
-        except UnreadableSource as error:
-            problem = str(error)
-        content = None if problem else digest(text)
-        old = tables.digest_of(source.path)
-        file = tables.put_file(source.path, source.stamp, content, problem)
-        if content == old:
+        old = tables.digest_of(path)
+        file = tables.put_file(path, reading.stamp, reading.digest, reading.problem, reading.note)
+        if reading.digest == old:
             return
         if old is None:
             self.counts["added"] += 1
         else:
-            self.counts["removed" if problem else "changed"] += 1
+            self.counts["removed" if reading.problem else "changed"] += 1
         tables.remove_chunks(file)
-        for id, chunk in enumerate(cut(source.path, text), start=file << PLACE_BITS):
+        for id, chunk in enumerate(reading.chunks, start=file << PLACE_BITS):
             with_headings = f"{chunk.headings}\n{chunk.text}"
-            tables.add_chunk(
-                id,
-                chunk.text,
-                lines=(chunk.first_line, chunk.last_line),
-                words=indexable(f"{label}\n{with_headings}"),
-                vector_key=self._embed(with_headings),
-            )
+            words = indexable(f"{label}\n{with_headings}")
+            tables.add_chunk(id, chunk, words=words, vector_key=self._embed(with_headings))
 
     def drop(self, path: str) -> None:
         self.counts["removed"] += self._tables.remove_file(path)
@@ -194,6 +177,8 @@ class _Writer:
         """Store the text's vector, and give its key. That is its digest, so a chunk that has moved keeps it."""
         if self._model is None:
             return None
+        from tackroom.retrieval.knowledge.embedding import load_embedder
+
         key = hashlib.blake2b(text.encode(), digest_size=16).digest()
         if not self._tables.has_vector(key):
             self._tables.add_vector(key, load_embedder(self._model).embed(text))
@@ -207,6 +192,7 @@ def _contents(tables: Tables) -> Contents:
         stamps=tables.stamps(),
         skipped=tables.skipped(),
         passages=tables.count_chunks(),
+        notes=tables.notes(),
     )
 
 
@@ -224,7 +210,7 @@ def _places(collection: Collection, known: Sequence[str], new: Sequence[Path]) -
     for place in places:
         if not os.access(place, os.R_OK | os.X_OK * os.path.isdir(place)):
             problem = "cannot be read" if os.path.exists(place) else "does not exist"
-            raise UsageError(f"{place} {problem}. Name a directory of text, Markdown or code.")
+            raise UsageError(f"{place} {problem}. Name a directory of documents or code.")
         if display_text(bytes(place)) != str(place):
             raise UsageError(f"The path {display_text(bytes(place))} is not UTF-8. Rename the directory.")
     return places

@@ -11,12 +11,16 @@ from pathlib import Path
 
 from tackroom.core.frozen import frozen
 from tackroom.core.util.text import decode_text
+from tackroom.retrieval.documents import limits
+from tackroom.retrieval.documents.formats import format_by_name, is_document_name
 from tackroom.runtime.git.command import Git, display_text, split
 
 MAX_FILE_BYTES = 4 * 2**20
 IGNORED = "git ignores it, so it is indexed only if you add it by name"
 # Nobody means these for documents, and naming each would bury the skips that matter.
 _LEFTOVERS = ("node_modules/", ".venv/", "__pycache__/", ".DS_Store")
+# Office and LibreOffice keep the first two beside an open document. macOS leaves the last on shares and in archives.
+_SIDECAR = re.compile(r"(^|/)(~\$[^/]*|\.~lock\.[^/]*#|\._[^/]*)$")
 _SECRET = re.compile(
     r"\.env([._-](?!example$|sample$|template$).+)?|.+\.(pem|key|ppk|env|tfvars|tfstate(\.backup)?)"
     r"|id_(rsa|dsa|ecdsa|ed25519)(_[^.]+)?|\.(netrc|envrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)"
@@ -73,28 +77,43 @@ def find_sources(place: Path, home: Path) -> Iterator[SourceFile]:
             yield from find_sources(path, home)
 
 
-def read_text(path: str) -> str:
+def read_bytes(path: str) -> bytes:
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            data = file.read(MAX_FILE_BYTES)
-        if b"\0" in data:
-            raise UnreadableSource("it is binary, or text that is not UTF-8")
-        return decode_text(data)
-    except UnicodeDecodeError:
-        raise UnreadableSource("it is not UTF-8 text") from None
+            return file.read(_most_bytes(path))
     except OSError as error:
         raise UnreadableSource(f"it cannot be read ({error.strerror})") from None
 
 
+def text_of(data: bytes) -> str:
+    if b"\0" in data:
+        raise UnreadableSource("it is binary, or text that is not UTF-8")
+    if len(data) > MAX_FILE_BYTES:
+        raise UnreadableSource(f"it is over {MAX_FILE_BYTES // 2**20} MiB")
+    try:
+        return decode_text(data)
+    except UnicodeDecodeError:
+        raise UnreadableSource("it is not UTF-8 text") from None
+
+
+def _most_bytes(name: str) -> int:
+    if format_by_name(name) == "html":
+        return limits.MAX_HTML_BYTES
+    if is_document_name(name):
+        return limits.MAX_FILE_BYTES
+    return MAX_FILE_BYTES
+
+
 def _source(path: Path, status: os.stat_result) -> SourceFile:
     name = display_text(bytes(path))
+    most = _most_bytes(name)
     problems = {
         # A link may lead out of the directory, or give a hidden file a name that no rule covers.
         "it is a symlink": stat.S_ISLNK(status.st_mode),
         "it is not a regular file": not stat.S_ISREG(status.st_mode),
         "its name is not UTF-8": name != str(path),
         "files of this name hold secrets": _SECRET.fullmatch(path.name),
-        f"it is over {MAX_FILE_BYTES // 2**20} MiB": status.st_size > MAX_FILE_BYTES,
+        f"it is over {most // 2**20} MiB": status.st_size > most,
     }
     stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
     return SourceFile(name, stamp, next((problem for problem, has in problems.items() if has), None))
@@ -120,4 +139,5 @@ def _listing(directory: Path) -> tuple[list[str], list[str], list[Path]]:
         passed_over = git.attempt(*others, "--ignored", "--directory")
     ignored = [name for name in map(os.fsdecode, split(passed_over.stdout)) if not name.endswith(_LEFTOVERS)]
     unreadable = [top / os.fsdecode(name) for name in re.findall(rb"could not open directory '(.+)'", done.stderr)]
-    return sorted(set(map(os.fsdecode, split(done.stdout)))), ignored, unreadable
+    names = {name for name in map(os.fsdecode, split(done.stdout)) if not _SIDECAR.search(name)}
+    return sorted(names), ignored, unreadable

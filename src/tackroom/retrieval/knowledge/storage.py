@@ -18,6 +18,7 @@ import apsw
 from tackroom.core.errors import Hint, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.retrieval.files import explained, require_version
+from tackroom.retrieval.knowledge.chunking import Chunk
 from tackroom.retrieval.words import TOKENIZER, any_of
 from tackroom.runtime.private_files import make_private
 
@@ -28,7 +29,7 @@ PLACE_BITS = 16
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _PLAIN = ".sqlite"
 _PRIVATE = ".private"
-_VERSION = 1
+_VERSION = 2
 _CACHE_KIB = 16_384
 _TABLES = f"""
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -39,7 +40,13 @@ CREATE TABLE passages (id INTEGER PRIMARY KEY, digest BLOB, first_line INTEGER, 
 CREATE INDEX by_digest ON passages (digest);
 CREATE TABLE vectors (digest BLOB PRIMARY KEY, vector BLOB NOT NULL);
 CREATE VIRTUAL TABLE words USING fts5(text, content = '', contentless_delete = 1, tokenize = "{TOKENIZER}");
-PRAGMA user_version = {_VERSION};
+PRAGMA user_version = 1;
+"""
+# A file of format 1 is read as it is, and gets these with its next change.
+_FORMAT_2 = """
+ALTER TABLE files ADD note TEXT;
+ALTER TABLE passages ADD location TEXT;
+PRAGMA user_version = 2;
 """
 
 
@@ -48,6 +55,7 @@ class Tables:
 
     def __init__(self, connection: apsw.Connection) -> None:
         self._db = connection
+        self._is_format_1 = connection.pragma("user_version") == 1
 
     def close(self) -> None:
         self._db.close()
@@ -78,6 +86,12 @@ class Tables:
         """Each file that was left out, with the reason."""
         return dict(self._db.execute("SELECT path, skipped FROM files WHERE skipped IS NOT NULL ORDER BY path"))
 
+    def notes(self) -> dict[str, str]:
+        """Each file that was read only in part, or by a guess, with what there is to say of it."""
+        if self._is_format_1:
+            return {}
+        return dict(self._db.execute("SELECT path, note FROM files WHERE note IS NOT NULL ORDER BY path"))
+
     def path_of(self, file: int) -> Path:
         return Path(self._db.execute("SELECT path FROM files WHERE id = ?", (file,)).get)
 
@@ -85,13 +99,13 @@ class Tables:
         digest: str | None = self._db.execute("SELECT digest FROM files WHERE path = ?", (path,)).get
         return digest
 
-    def put_file(self, path: str, stamp: str, digest: str | None, skipped: str | None) -> int:
+    def put_file(self, path: str, stamp: str, digest: str | None, skipped: str | None, note: str | None) -> int:
         """Add or update a file, and give its id."""
         sql = (
-            "INSERT INTO files VALUES (NULL, ?1, ?2, ?3, ?4) "
-            "ON CONFLICT (path) DO UPDATE SET stamp = ?2, digest = ?3, skipped = ?4 RETURNING id"
+            "INSERT INTO files VALUES (NULL, ?1, ?2, ?3, ?4, ?5) "
+            "ON CONFLICT (path) DO UPDATE SET stamp = ?2, digest = ?3, skipped = ?4, note = ?5 RETURNING id"
         )
-        return int(self._db.execute(sql, (path, stamp, digest, skipped)).get)
+        return int(self._db.execute(sql, (path, stamp, digest, skipped, note)).get)
 
     def remove_file(self, path: str) -> bool:
         """Remove a file with its chunks. False: it had been left out."""
@@ -102,14 +116,16 @@ class Tables:
     def count_chunks(self) -> int:
         return int(self._db.execute("SELECT count(*) FROM passages").get)
 
-    def chunk(self, id: int) -> tuple[int, int, str]:
-        """A chunk's first line, last line and text."""
-        sql = "SELECT first_line, last_line, text FROM passages WHERE id = ?"
-        found: tuple[int, int, str] = self._db.execute(sql, (id,)).get
+    def chunk(self, id: int) -> tuple[int, int, str, str | None]:
+        """A chunk's first line, last line, text and location."""
+        location = "NULL" if self._is_format_1 else "location"
+        sql = f"SELECT first_line, last_line, text, {location} FROM passages WHERE id = ?"
+        found: tuple[int, int, str, str | None] = self._db.execute(sql, (id,)).get
         return found
 
-    def add_chunk(self, id: int, text: str, *, lines: tuple[int, int], words: str, vector_key: bytes | None) -> None:
-        self._db.execute("INSERT INTO passages VALUES (?, ?, ?, ?, ?)", (id, vector_key, *lines, text))
+    def add_chunk(self, id: int, chunk: Chunk, *, words: str, vector_key: bytes | None) -> None:
+        row = (id, vector_key, chunk.first_line, chunk.last_line, chunk.text, chunk.location)
+        self._db.execute("INSERT INTO passages VALUES (?, ?, ?, ?, ?, ?)", row)
         self._db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (id, words))
 
     def remove_chunks(self, file: int) -> None:
@@ -158,7 +174,7 @@ class Collection:
         with explained(self.path):
             db = self._connect(f"{self.path.as_uri()}?immutable=1", apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI)
             try:
-                require_version(db, self.path, _VERSION)
+                require_version(db, self.path, _VERSION, oldest=1)
             except (apsw.NotADBError, apsw.CorruptError):
                 if not self.private:
                     raise
@@ -189,6 +205,8 @@ class Collection:
                     db.execute("PRAGMA journal_mode = OFF; PRAGMA secure_delete = ON; BEGIN").fetchall()
                     if not exists:
                         db.execute(_TABLES)
+                    if db.pragma("user_version") == 1:
+                        db.execute(_FORMAT_2)
                     yield Tables(db)
                     db.execute("COMMIT")
                 draft.replace(self.path)
