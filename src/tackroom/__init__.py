@@ -14,16 +14,22 @@ if TYPE_CHECKING:
     from tackroom.api.functions import Call as Call
     from tackroom.api.functions import tool as tool
     from tackroom.api.hooks import Hook as Hook
+    from tackroom.api.streaming.messages import Message as Message
+    from tackroom.api.streaming.messages import MessageCall as MessageCall
+    from tackroom.api.streaming.events import PartialOutput as PartialOutput
+    from tackroom.api.streaming.turn import Turn as Turn
+    from tackroom.core.errors import DepsMismatch as DepsMismatch
+    from tackroom.core.errors import OtherContext as OtherContext
     from tackroom.api.permissions import Permissions as Permissions
     from tackroom.api.sandbox import Completed as Completed
     from tackroom.api.sandbox import Sandbox as Sandbox
-    from tackroom.api.stream import CallEnded as CallEnded
-    from tackroom.api.stream import CallStarted as CallStarted
-    from tackroom.api.stream import Ended as Ended
-    from tackroom.api.stream import ReasoningDelta as ReasoningDelta
-    from tackroom.api.stream import TextDelta as TextDelta
-    from tackroom.api.stream import TextRetracted as TextRetracted
-    from tackroom.api.stream import Waiting as Waiting
+    from tackroom.api.streaming.events import CallEnded as CallEnded
+    from tackroom.api.streaming.events import CallStarted as CallStarted
+    from tackroom.api.streaming.events import Ended as Ended
+    from tackroom.api.streaming.events import ReasoningDelta as ReasoningDelta
+    from tackroom.api.streaming.events import TextDelta as TextDelta
+    from tackroom.api.streaming.events import TextRetracted as TextRetracted
+    from tackroom.api.streaming.events import Waiting as Waiting
     from tackroom.api.workflow import Workflow as Workflow
     from tackroom.api.workflow import workflow as workflow
     from tackroom.core.change_state import ChangeStatus as ChangeStatus
@@ -59,7 +65,9 @@ _HOMES = {
     "core.errors": (
         "AlreadyAnswered",
         "ChangeMoved",
+        "DepsMismatch",
         "Hint",
+        "OtherContext",
         "SandboxError",
         "SessionBusy",
         "StoreError",
@@ -79,10 +87,13 @@ _HOMES = {
     "api.hooks": ("Hook",),
     "api.permissions": ("Permissions",),
     "api.sandbox": ("Completed", "Sandbox"),
-    "api.stream": (
+    "api.streaming.messages": ("Message", "MessageCall"),
+    "api.streaming.turn": ("Turn",),
+    "api.streaming.events": (
         "CallEnded",
         "CallStarted",
         "Ended",
+        "PartialOutput",
         "ReasoningDelta",
         "TextDelta",
         "TextRetracted",

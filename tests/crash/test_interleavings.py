@@ -95,7 +95,7 @@ class Session(RuleBasedStateMachine):
             effect("charge", call.key)
 
         spec = with_models(AgentSpec(AgentConfig(""), live=True), [self.model])
-        self.spec = with_program(spec, [pay, email, charge], None, None, [])
+        self.spec = with_program(spec, [pay, email, charge], None, [])
 
     @property
     def service(self):

@@ -118,8 +118,8 @@ def test_a_database_of_another_format_or_program_is_refused_and_an_old_one_is_up
 
 BEFORE_THE_FLEET = """
 DROP TABLE drivers, packs, jobs, delegations, wakes, memories, memory_operations, collections;
-DROP TABLE forges, forge_work, forge_requests, deliveries;
-DROP FUNCTION announce_event, announce_job, leave_wake CASCADE;
+DROP TABLE forges, forge_work, forge_requests, deliveries, contexts, deltas;
+DROP FUNCTION announce_delta, announce_event, announce_job, leave_wake CASCADE;
 ALTER TABLE sessions DROP COLUMN pool; ALTER TABLE events DROP COLUMN blob_names;
 ALTER TABLE served ADD COLUMN todo text, ADD COLUMN held text; CREATE INDEX served_to_do ON served (number);
 DELETE FROM switches WHERE name = 'control'; DELETE FROM migrations WHERE version >= 3

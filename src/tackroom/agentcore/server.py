@@ -17,7 +17,8 @@ from pydantic_core import to_jsonable_python
 
 from tackroom.agentcore.invocations import Invocation, InvocationNotFound, handle_invocation, invocation_of
 from tackroom.api.agent import Agent
-from tackroom.api.stream import Ended, StreamEvent, streamed
+from tackroom.api.streaming.events import Ended, StreamEvent
+from tackroom.api.streaming.owned import streamed
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
 from tackroom.core.util.network import authority, is_loopback
 from tackroom.core.util.sse import comment_bytes, event_bytes
@@ -138,7 +139,7 @@ class _Runtime:
 
         async def work() -> None:
             try:
-                async for event in streamed(drive):
+                async for event in streamed(drive, self._binding.spec.answer_contract.output):
                     events.put_nowait(event)
             except asyncio.CancelledError:
                 stopping = TackroomError('The server is stopping. Later, send {"action": "resume"}.')
@@ -209,5 +210,6 @@ def _frame(event: StreamEvent[Any] | Exception | None) -> bytes:
     if isinstance(event, Exception):
         data = {"type": "error", "error": _error_message(event)}
     else:
-        data = {"type": re.sub(r"\B(?=[A-Z])", "_", type(event).__name__).lower(), **to_jsonable_python(event)}
+        fields = to_jsonable_python(event, exclude={"cursor"})
+        data = {"type": re.sub(r"\B(?=[A-Z])", "_", type(event).__name__).lower(), **fields}
     return event_bytes(json.dumps(data))

@@ -14,7 +14,11 @@ from tackroom.api.conversation import Conversation
 from tackroom.api.hooks import Hooks
 from tackroom.api.permissions import Permissions, as_sequence
 from tackroom.api.runnable import Runnable
-from tackroom.api.stream import StreamEvent, streamed
+from tackroom.api.deps import DepsFactory, Instructions, caller_of
+from tackroom.api.run_options import RunOptions, prepare_run
+from tackroom.api.streaming.events import StreamEvent
+from tackroom.api.streaming.owned import streamed
+from tackroom.api.streaming.turn import Turn, find_turn, start_turn
 from tackroom.api.threads import blocking, blocking_iterator
 from tackroom.config.attempts import paired
 from tackroom.config.model_names import model_name
@@ -42,9 +46,11 @@ class AgentSettings(TypedDict, total=False):
 
     name: str
     description: str
-    instructions: str
+    instructions: Instructions
     tools: Sequence[AnyTool]
     deps: object
+    deps_from: DepsFactory | None
+    shared_deps: bool
     input: Any
     rubric: str | Rubric | None
     checks: Sequence[AnyCheck]
@@ -80,9 +86,11 @@ class Agent(Runnable[OutputT]):
         model: `PROVIDER:NAME`, or a `Model`. By default, the one that the environment implies.
         name: With `repo`, it says which sessions are this agent's. Give each agent that shares a store its own.
         description: What it is for. An agent that may delegate to it reads this.
-        instructions: Added to the system prompt.
+        instructions: Added to the system prompt: text, or a function of each run's deps that gives it.
         tools: Functions, plain or decorated with `tool`, and the names of further built-in tools, such as "ask_user".
-        deps: What a tool finds in `Call.deps`.
+        deps: What a tool finds in `Call.deps`, unless a run brings its own.
+        deps_from: A function that builds the deps from a session's `context`, in whichever process goes on with it.
+        shared_deps: Whether `deps` serve all users alike, so that a session may go on after their values have changed.
         input: The type of a session's input, or its JSON Schema.
         output: The type of the answer (structured output), or its JSON Schema.
         checks: Functions of the output, or of the output and the `Evidence`; and commands to run on the changed files.
@@ -159,7 +167,8 @@ class Agent(Runnable[OutputT]):
         """An agent of the project's tackroom.yaml.
 
         It takes `repo`, `manifest` (a path) and `trust`; and `model`, `settings`, `limits`, `tools`, `deps`,
-        `checks`, `hooks` and `store` as `Agent` does. Settings, tools, checks and hooks add to the manifest's.
+        `deps_from`, `shared_deps`, `checks`, `hooks` and `store` as `Agent` does. Settings, tools, checks and hooks add
+        to the manifest's.
         """
         from tackroom.api.manifests import binding_from_manifest
 
@@ -167,116 +176,44 @@ class Agent(Runnable[OutputT]):
         agent._binding = binding_from_manifest(name, output=output, **extras)
         return agent
 
-    async def arun(
-        self,
-        task: str | None = None,
-        *,
-        input: object = None,
-        key: str | None = None,
-        attach: Attachments = (),
-        attempts: int = 1,
-        models: Sequence[str] = (),
-        guests: Sequence[str] = (),
-        read_only: bool = False,
-        base: str | None = None,
-        branch: str | None = None,
-    ) -> Result[OutputT]:
+    async def arun(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
         """Drive a new session until it ends or waits. Cancelling this cancels the session.
 
         A `key` names one session: asking again resumes it, follows it if it is running, or gives its result.
+
+        `deps` are for this session alone. `context` is plain data that says whose it is, and is stored with it.
 
         `attempts` tries the task that many times side by side, under one budget, and keeps the best. The attempts take
         the names in `models` and in `guests` in turn. `read_only` asks a question, and nothing that is written is kept.
 
         `base` is the branch or commit to start from, in place of HEAD. `branch` names the change's own branch.
         """
-        request = StartRequest(
-            _first_message(task, input, attach),
-            key=key,
-            overrides=_run_overrides(attempts, models, guests, read_only),
-            branches=self._branches(base, branch),
-        )
-        return await self._start(request, RunCallbacks())
+        return await prepare_run(self._binding, task, options).drive(RunCallbacks())
 
-    def run(
-        self,
-        task: str | None = None,
-        *,
-        input: object = None,
-        key: str | None = None,
-        attach: Attachments = (),
-        attempts: int = 1,
-        models: Sequence[str] = (),
-        guests: Sequence[str] = (),
-        read_only: bool = False,
-        base: str | None = None,
-        branch: str | None = None,
-    ) -> Result[OutputT]:
-        return blocking(
-            self.arun(
-                task,
-                input=input,
-                key=key,
-                attach=attach,
-                attempts=attempts,
-                models=models,
-                guests=guests,
-                read_only=read_only,
-                base=base,
-                branch=branch,
-            )
-        )
+    def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
+        return blocking(self.arun(task, **options))
 
-    def astream(
-        self,
-        task: str | None = None,
-        *,
-        input: object = None,
-        key: str | None = None,
-        attach: Attachments = (),
-        attempts: int = 1,
-        models: Sequence[str] = (),
-        guests: Sequence[str] = (),
-        read_only: bool = False,
-        base: str | None = None,
-        branch: str | None = None,
-    ) -> AsyncGenerator[StreamEvent[OutputT], None]:
-        request = StartRequest(
-            _first_message(task, input, attach),
-            key=key,
-            overrides=_run_overrides(attempts, models, guests, read_only),
-            branches=self._branches(base, branch),
-        )
-        return streamed(partial(self._start, request))
+    def astream(self, task: str | None = None, **options: Unpack[RunOptions]) -> AsyncGenerator[StreamEvent[OutputT], None]:
+        """As `run`, with the session's events. Closing the stream early cancels the session."""
+        return streamed(prepare_run(self._binding, task, options).drive, self._binding.spec.answer_contract.output)
 
-    def stream(
-        self,
-        task: str | None = None,
-        *,
-        input: object = None,
-        key: str | None = None,
-        attach: Attachments = (),
-        attempts: int = 1,
-        models: Sequence[str] = (),
-        guests: Sequence[str] = (),
-        read_only: bool = False,
-        base: str | None = None,
-        branch: str | None = None,
-    ) -> Iterator[StreamEvent[OutputT]]:
-        return blocking_iterator(
-            self.astream(
-                task,
-                input=input,
-                key=key,
-                attach=attach,
-                attempts=attempts,
-                models=models,
-                guests=guests,
-                read_only=read_only,
-                base=base,
-                branch=branch,
-            )
-        )
+    def stream(self, task: str | None = None, **options: Unpack[RunOptions]) -> Iterator[StreamEvent[OutputT]]:
+        return blocking_iterator(self.astream(task, **options))
+
+    async def astart(self, task: str | None = None, **options: Unpack[RunOptions]) -> Turn[OutputT]:
+        """As `run`, but it returns once the task is on disk. The session goes on in the background."""
+        run = prepare_run(self._binding, task, options)
+        return await start_turn(self._binding, run.caller, run.drive)
+
+    def start(self, task: str | None = None, **options: Unpack[RunOptions]) -> Turn[OutputT]:
+        return blocking(self.astart(task, **options))
+
+    async def aturn(self, session: str, *, deps: object = None, context: object = None) -> Turn[OutputT]:
+        """A session's latest turn, wherever it runs or ran. With `context`, another's session is refused."""
+        return await find_turn(self._binding, caller_of(deps, context), await self._binding.service.find(session))
+
+    def turn(self, session: str, *, deps: object = None, context: object = None) -> Turn[OutputT]:
+        return blocking(self.aturn(session, deps=deps, context=context))
 
     async def aresume(
         self,
@@ -286,10 +223,13 @@ class Agent(Runnable[OutputT]):
         limits: Limits | None = None,
         model: AnyModel | None = None,
         effort: ChosenEffort | None = None,
+        deps: object = None,
+        context: object = None,
     ) -> Result[OutputT]:
         """Go on after a crash, an answer or a pause, or with a follow-up.
 
-        `model` and `effort` replace the session's, and so does each limit that `limits` states.
+        `model` and `effort` replace the session's, and so does each limit that `limits` states. A session that
+        began with its own `deps` needs them again, or raises `DepsMismatch`.
         """
         spec = self._binding.spec
         overrides = Overrides(effort=None if effort is None else parse_effort(effort)).with_limits(limits)
@@ -299,7 +239,7 @@ class Agent(Runnable[OutputT]):
             name = _name_of_object(spec, model)
             spec = replace(spec, models={**spec.models, name: model})
             overrides = replace(overrides, model=name)
-        service = self._binding.service.for_agent(spec)
+        service = self._binding.service_for(caller_of(deps, context)).for_agent(spec)
         result = await service.resume(await service.find(session), RunCallbacks(), message, overrides)
         return self._binding.typed(result)
 
@@ -311,8 +251,10 @@ class Agent(Runnable[OutputT]):
         limits: Limits | None = None,
         model: AnyModel | None = None,
         effort: ChosenEffort | None = None,
+        deps: object = None,
+        context: object = None,
     ) -> Result[OutputT]:
-        return blocking(self.aresume(session, message, limits=limits, model=model, effort=effort))
+        return blocking(self.aresume(session, message, limits=limits, model=model, effort=effort, deps=deps, context=context))
 
     async def aupdate(
         self, session: str, *, base: str | None = None, dirty: bool = False, commit: str | None = None
@@ -334,9 +276,12 @@ class Agent(Runnable[OutputT]):
     ) -> Result[OutputT]:
         return blocking(self.aupdate(session, base=base, dirty=dirty, commit=commit))
 
-    def session(self, key: str | None = None, *, history: Iterable[Mapping[str, Any]] = ()) -> Conversation[OutputT]:
-        """A conversation of many turns. `history`, in chat-completions form, is taken in when it first begins."""
-        return Conversation(self._binding, key, history)
+    def session(self, key: str | None = None, *, history: Iterable[Mapping[str, Any]] = (), deps: object = None, context: object = None) -> Conversation[OutputT]:
+        """A conversation of many turns. `history`, in chat-completions form, is taken in when it first begins.
+
+        With `context`, it is that user's, and the key of another's conversation is refused.
+        """
+        return Conversation(self._binding, key, history=history, caller=caller_of(deps, context))
 
     async def asend(self, session: str, message: str) -> Result[OutputT]:
         """Leave a message, which the model reads before its next reply."""
@@ -345,31 +290,6 @@ class Agent(Runnable[OutputT]):
 
     def send(self, session: str, message: str) -> Result[OutputT]:
         return blocking(self.asend(session, message))
-
-    def _branches(self, base: str | None, branch: str | None) -> BranchOptions:
-        require_types(base=(base, _OPTIONAL_TEXT), branch=(branch, _OPTIONAL_TEXT))
-        if self._binding.spec.project is None and (base, branch) != (None, None):
-            raise UsageError("base= and branch= are about a git repository. Give the Agent a repo=, or leave them out.")
-        return BranchOptions(base=base, branch=branch)
-
-
-def _first_message(task: str | None, input: object, attach: Attachments) -> UserSaid:
-    if task is None and input is not None:
-        task = DEFAULT_TASK
-    return with_input(attached(task or "", attach), input)
-
-
-def _run_overrides(attempts: int, models: Sequence[str], guests: Sequence[str], read_only: bool) -> Overrides:
-    require_types(read_only=(read_only, bool))
-    for argument, given in (("models", models), ("guests", guests)):
-        # Any process may have to go on with an attempt, and only a name means the same in all of them.
-        if not isinstance(given, list | tuple) or not all(isinstance(name, str) for name in given):
-            raise UsageError(f"{argument}= takes a list of names. Give any other setting to the Agent itself.")
-    if len(paired(attempts, models, guests)) > 1:
-        return Overrides(attempts=attempts, models=tuple(models), guests=tuple(guests), read_only=read_only)
-    if models or guests:
-        raise UsageError("models= and guests= are for several attempts. Add attempts=, or set them on the Agent.")
-    return Overrides(read_only=read_only)
 
 
 def _name_of_object(spec: AgentSpec, model: Model | ModelBackend) -> str:

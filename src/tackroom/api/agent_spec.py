@@ -16,6 +16,7 @@ from tackroom.api.arguments import (
     with_runtime,
 )
 from tackroom.api.contracts import Rubric, with_input_and_rubric
+from tackroom.api.deps import DepsFactory, Instructions, with_deps, with_instructions
 from tackroom.api.harness_options import with_capabilities, with_harness, with_subagents
 from tackroom.api.hooks import Hooks, with_hooks
 from tackroom.api.permissions import Permissions, as_sequence, policy_config
@@ -37,9 +38,11 @@ def build_agent_spec(
     rubric: str | Rubric | None = None,
     name: str = "agent",
     description: str = "",
-    instructions: str = "",
+    instructions: Instructions = "",
     tools: Sequence[AnyTool] = (),
     deps: object = None,
+    deps_from: DepsFactory | None = None,
+    shared_deps: bool = False,
     checks: Sequence[AnyCheck] = (),
     protect: Sequence[str] = (),
     may_change: Sequence[str] = (),
@@ -67,10 +70,11 @@ def build_agent_spec(
     """The spec for these arguments, which `Agent` documents."""
     if record not in get_args(RecordMode):
         raise UsageError(f"record cannot be {record!r}. Use 'full', 'digests' or 'local'.")
+    fixed_instructions = "" if callable(instructions) else instructions
     require_types(
         name=(name, str),
         description=(description, str),
-        instructions=(instructions, str),
+        instructions=(fixed_instructions, str),
         limits=(limits or Limits(), Limits),
         revisions=(revisions, int),
         memory=(memory, bool),
@@ -79,7 +83,7 @@ def build_agent_spec(
         model="",
         name=name,
         description=description,
-        instructions=instructions,
+        instructions=fixed_instructions,
         sandbox=sandbox,
         record=record,
         policy=policy_config(permissions),
@@ -108,7 +112,10 @@ def build_agent_spec(
     if harness is not None:
         replaced = {"instructions": instructions, "tools": tools, "connectors": connectors, "subagents": subagents}
         spec = with_harness(spec, harness, replaced | {"memory": memory, "knowledge": knowledge})
-    spec = with_hooks(with_program(spec, tools, deps=deps, output=output, checks=checks, memory=memory), hooks)
+    spec = with_hooks(with_program(spec, tools, output=output, checks=checks, memory=memory), hooks)
+    spec = with_deps(spec, tools, deps=deps, deps_from=deps_from, shared_deps=shared_deps)
+    if callable(instructions):
+        spec = with_instructions(spec, instructions)
     if guest is not None:
         lint_guest(spec.config, spec.config.model)
     return with_input_and_rubric(spec, input, rubric)

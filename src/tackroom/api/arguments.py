@@ -76,7 +76,6 @@ def distinct(name: str, taken: Collection[str]) -> str:
 def with_program(
     spec: AgentSpec,
     tools: Sequence[AnyTool],
-    deps: object,
     output: Any,
     checks: Sequence[AnyCheck],
     memory: bool = False,
@@ -86,7 +85,7 @@ def with_program(
     tools = as_sequence(tools)
     checks = as_sequence(checks)
     named = [tool for tool in tools if isinstance(tool, str)]
-    own = own_tools(tools, deps)
+    own = own_tools(tools)
     built_in = with_implied_tools(replace(config, tools=(*config.tools, *named)), memory=memory).tools
     commands = (*config.contract.checks, *(check for check in checks if isinstance(check, str)))
     _check_tools(built_in, own, config)
@@ -126,14 +125,14 @@ def with_program(
     )
 
 
-def own_tools(tools: Sequence[AnyTool], deps: object) -> list[Tool]:
+def own_tools(tools: Sequence[AnyTool]) -> list[Tool]:
     """A program's functions and workflows as tools. An object that already is a `Tool` is taken as it is."""
     given = [
         _as_tool(tool) if isinstance(tool, Runnable) else tool
         for tool in as_sequence(tools)
         if not isinstance(tool, str)
     ]
-    return [tool if hasattr(tool, "spec") and hasattr(tool, "effect") else FunctionTool(tool, deps) for tool in given]
+    return [tool if hasattr(tool, "spec") and hasattr(tool, "effect") else FunctionTool(tool) for tool in given]
 
 
 def _as_tool(given: Any) -> Any:

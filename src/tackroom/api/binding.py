@@ -14,7 +14,7 @@ from pydantic_core import to_json
 
 from tackroom.core.util.home import tackroom_home
 from tackroom.journal.storage.store import Store
-from tackroom.sessions.assembly.spec import AgentSpec
+from tackroom.sessions.assembly.spec import AgentSpec, Caller, RunContext
 from tackroom.sessions.local_service import LocalSessionService
 from tackroom.sessions.opening import checked_url, database_url, open_store
 from tackroom.sessions.result import Result
@@ -62,7 +62,10 @@ class Binding(Generic[OutputT]):
 
     @property
     def service(self) -> LocalSessionService:
-        return LocalSessionService(self.store).for_agent(self.spec)
+        return self.service_for(Caller())
+
+    def service_for(self, caller: Caller) -> LocalSessionService:
+        return LocalSessionService(self.store).for_agent(self.spec, RunContext(caller=caller, stores_deltas=True))
 
     def typed(self, result: Result[Any]) -> Result[OutputT]:
         """The result with its output parsed as the agent's output type."""

@@ -90,10 +90,10 @@ def with_input_and_rubric(spec: AgentSpec, input: Any, rubric: str | Rubric | No
         judge = as_judge(replace(template.config, functions=(), hooks=()), name)
         if config.sandbox and not judge.sandbox:
             judge = replace(judge, tools=(*plain.config.tools, *judge.tools), sandbox=config.sandbox)
-        team[name] = AgentSpec(judge, template.project, models=template.models)
+        team[name] = AgentSpec(judge, template.project, models=template.models, instructions=template.instructions)
         contract = replace(contract, rubric=RubricConfig(rubric.criteria, name))
         config = replace(
-            config, team={**config.team, name: judge}, needs_program=config.needs_program or bool(template.models)
+            config, team={**config.team, name: judge}, needs_program=config.needs_program or bool(template.models or template.instructions)
         )
     answers = replace(spec.answer_contract, input=adapter)
     return replace(spec, config=replace(config, contract=contract), answer_contract=answers, team=team)

@@ -53,9 +53,8 @@ class Approval:
 class Flow:
     """The steps of a workflow, given to its parameter of this type. Await each; one that has ended never runs again."""
 
-    def __init__(self, engine: WorkflowEngine, deps: object) -> None:
+    def __init__(self, engine: WorkflowEngine) -> None:
         self._engine = engine
-        self._deps = deps
         self._tools: dict[object, tuple[Tool, TypeAdapter[Any]]] = {}
 
     @property
@@ -71,7 +70,7 @@ class Flow:
     def call(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Step[Any]:
         """Call a tool, or raise `StepFailed`. Its value comes back through JSON, as its annotated type."""
         if function not in self._tools:
-            self._tools[function] = _as_step(function, self._deps)
+            self._tools[function] = _as_step(function)
         tool, returns = self._tools[function]
         names = list(tool.spec.parameters["properties"])
         if len(arguments) > len(names):
@@ -193,9 +192,9 @@ def _as_json(arguments: Mapping[str, Any]) -> str:
         raise UsageError(f"A step's arguments must be plain data: {error}. Pass other objects through deps=.") from None
 
 
-def _as_step(given: Callable[..., Any], deps: object) -> tuple[Tool, TypeAdapter[Any]]:
+def _as_step(given: Callable[..., Any]) -> tuple[Tool, TypeAdapter[Any]]:
     # It refuses what can be no tool, by the function's own name.
-    FunctionTool(given, deps)
+    FunctionTool(given)
     declared = given if isinstance(given, DeclaredTool) else DeclaredTool(given, ToolOptions())
     annotation = inspect.signature(declared.function, eval_str=True).return_annotation
     try:
@@ -209,4 +208,4 @@ def _as_step(given: Callable[..., Any], deps: object) -> tuple[Tool, TypeAdapter
     async def as_json(**arguments: Any) -> str:
         return to_json(await invoke(declared.function, **arguments), fallback=str).decode()
 
-    return FunctionTool(DeclaredTool(as_json, declared.options), deps), returns
+    return FunctionTool(DeclaredTool(as_json, declared.options)), returns

@@ -151,13 +151,12 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 class FunctionTool(Tool):
     """A Python function as a `Tool`."""
 
-    def __init__(self, given: Callable[..., Any], deps: object) -> None:
+    def __init__(self, given: Callable[..., Any]) -> None:
         if not callable(given):
             raise UsageError(f"{given!r} cannot be a tool. Pass the function itself, without calling it.")
         declared = given if isinstance(given, DeclaredTool) else DeclaredTool(given, ToolOptions())
         self._function = declared.function
         self._options = declared.options
-        self._deps = deps
         options = self._options
         self._signature = Signature(self._function, supplied=Call, name=options.name, description=options.description)
         self._timeout = None if options.timeout is None else parse_duration(options.timeout)
@@ -194,7 +193,7 @@ class FunctionTool(Tool):
         )
 
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
-        supplied = dict.fromkeys(self._signature.supplied, Call(self._deps, context.key, context.session))
+        supplied = dict.fromkeys(self._signature.supplied, Call(context.deps, context.key, context.session))
         try:
             async with asyncio.timeout(self._timeout):
                 value = await invoke(self._function, **arguments, **supplied)

@@ -8,6 +8,7 @@ from typing import Any
 
 from tackroom.api.arguments import AnyCheck, AnyModel, AnyTool, own_tools, project_at, with_models, with_program
 from tackroom.api.binding import Binding
+from tackroom.api.deps import DepsFactory, with_deps
 from tackroom.api.hooks import Hooks, with_hooks
 from tackroom.config.load import configure
 from tackroom.config.model_settings import as_journalled, with_added_settings
@@ -30,6 +31,8 @@ def binding_from_manifest(
     limits: Limits | None = None,
     tools: Sequence[AnyTool] = (),
     deps: object = None,
+    deps_from: DepsFactory | None = None,
+    shared_deps: bool = False,
     output: Any = None,
     checks: Sequence[AnyCheck] = (),
     hooks: Hooks | None = None,
@@ -45,10 +48,11 @@ def binding_from_manifest(
         project=project,
         overrides=overrides.with_limits(limits),
         on_note=ignore_note,
-        functions=own_tools(tools, deps),
+        functions=own_tools(tools),
     )
     spec = AgentSpec(config, project)
     if model is not None:
         spec = with_models(spec, [model, *config.fallback])
     spec = replace(spec, config=with_added_settings(spec.config, as_journalled(settings)))
-    return Binding(with_hooks(with_program(spec, tools, deps=deps, output=output, checks=checks), hooks), store)
+    spec = with_hooks(with_program(spec, tools, output=output, checks=checks), hooks)
+    return Binding(with_deps(spec, tools, deps=deps, deps_from=deps_from, shared_deps=shared_deps), store)

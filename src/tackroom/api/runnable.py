@@ -5,7 +5,10 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 
 from tackroom.api.binding import Binding
 from tackroom.api.threads import blocking
-from tackroom.core.errors import UsageError
+from tackroom.api.deps import ANY, context_filter
+from tackroom.core.errors import UsageError, require_types
+from tackroom.journal.log import Journal
+from tackroom.sessions.queries import result_to_show
 from tackroom.journal.events import Standing
 from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.assembly.spec import RunCallbacks
@@ -29,55 +32,72 @@ class Runnable(Generic[OutputT]):
         return self._binding.spec.config.name
 
     async def aget(self, session: str) -> Result[OutputT]:
-        """A session's result as it stands. It drives nothing."""
-        service = self._binding.service
-        return self._binding.typed(await service.get(await service.find(session)))
+        """A session's result as it stands, with the state of its change. It drives nothing."""
+        journal = await Journal.open(self._binding.store, await self._binding.service.find(session))
+        return self._binding.typed(await result_to_show(journal))
 
     def get(self, session: str) -> Result[OutputT]:
         return blocking(self.aget(session))
 
-    async def apending(self) -> list[Pending]:
-        """All that waits for a person, in this agent's sessions."""
-        return [item for item, _ in await self._binding.service.list_pending(None, None)]
+    async def asessions(self, *, context: object = ANY, limit: int = 50, before: str | None = None) -> list[Result[OutputT]]:
+        """This agent's sessions, newest first, starting after the session `before`.
 
-    def pending(self) -> list[Pending]:
-        return blocking(self.apending())
+        `context` keeps those whose context is that value or, for a mapping, has all of its entries.
+        """
+        require_types(limit=(limit, int))
+        if limit < 1:
+            raise UsageError(f"A limit of {limit} would list nothing. Give 1 or more.")
+        service = self._binding.service
+        results = await service.list_sessions(limit, before, with_changes=False, context=context_filter(context))
+        return [self._binding.typed(result) for result in results]
+
+    def sessions(self, *, context: object = ANY, limit: int = 50, before: str | None = None) -> list[Result[OutputT]]:
+        return blocking(self.asessions(context=context, limit=limit, before=before))
+
+    async def apending(self, *, context: object = ANY) -> list[Pending]:
+        """All that waits for a person, in this agent's sessions. `context` filters them as it does for `sessions`."""
+        return [item for item, _ in await self._binding.service.list_pending(None, None, context_filter(context))]
+
+    def pending(self, *, context: object = ANY) -> list[Pending]:
+        return blocking(self.apending(context=context))
 
     async def aapprove(
-        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False
+        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False, context: object = ANY
     ) -> Result[OutputT]:
         """Record an approval; `resume` or `work` then acts on it. A second answer raises `AlreadyAnswered`.
 
         `edit` holds arguments to change. `always` also approves later calls that the same rule asks about: True for
-        this session, "project" for all of this agent's.
+        this session, "project" for all of this agent's. With `context`, only what `pending` lists for it is found.
         """
         if always not in (True, False, "session", "project"):
             raise UsageError(f"always cannot be {always!r}. Use True, or 'project'.")
+        if always == "project" and context is not ANY:
+            raise UsageError("always='project' would approve for every context, and not this one alone. Use True.")
         standing: Standing | None = None
         if always is True:
             standing = "session"
         elif always:
             standing = always
-        return await self._answer(id, UserResponse("approved", edit=edit, standing=standing, by=by))
+        return await self._answer(id, UserResponse("approved", edit=edit, standing=standing, by=by), context)
 
     def approve(
-        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False
+        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False, context: object = ANY
     ) -> Result[OutputT]:
-        return blocking(self.aapprove(id, by=by, edit=edit, always=always))
+        return blocking(self.aapprove(id, by=by, edit=edit, always=always, context=context))
 
-    async def adeny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
+    async def adeny(self, id: str, reason: str = "", *, by: str | None = None, context: object = ANY) -> Result[OutputT]:
         """Refuse a call, or decline a question. The model reads `reason`."""
-        return await self._answer(id, UserResponse("denied", reason, by=by))
+        return await self._answer(id, UserResponse("denied", reason, by=by), context)
 
-    def deny(self, id: str, reason: str = "", *, by: str | None = None) -> Result[OutputT]:
-        return blocking(self.adeny(id, reason, by=by))
+    def deny(self, id: str, reason: str = "", *, by: str | None = None, context: object = ANY) -> Result[OutputT]:
+        return blocking(self.adeny(id, reason, by=by, context=context))
 
-    async def aanswer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
+    async def aanswer(self, id: str, text: str, *, by: str | None = None, context: object = ANY) -> Result[OutputT]:
         """Answer the agent's question."""
-        return await self._answer(id, UserResponse("answered", text, by=by))
+        return await self._answer(id, UserResponse("answered", text, by=by), context)
 
-    def answer(self, id: str, text: str, *, by: str | None = None) -> Result[OutputT]:
-        return blocking(self.aanswer(id, text, by=by))
+    def answer(self, id: str, text: str, *, by: str | None = None, context: object = ANY) -> Result[OutputT]:
+        return blocking(self.aanswer(id, text, by=by, context=context))
 
     async def asettle(self, id: str, outcome: Settled, *, note: str = "", by: str | None = None) -> Result[OutputT]:
         """Say what became of a call whose outcome is unknown. "retry" runs it again, with the same `Call.key`."""
@@ -122,8 +142,5 @@ class Runnable(Generic[OutputT]):
     ) -> list[Result[OutputT]]:
         return blocking(self.awork(forever=forever, concurrency=concurrency, on_result=on_result))
 
-    async def _start(self, request: StartRequest, callbacks: RunCallbacks) -> Result[OutputT]:
-        return self._binding.typed(await self._binding.service.start(request, callbacks))
-
-    async def _answer(self, id: str, response: UserResponse) -> Result[OutputT]:
-        return self._binding.typed(await self._binding.service.answer(id, response))
+    async def _answer(self, id: str, response: UserResponse, context: object = ANY) -> Result[OutputT]:
+        return self._binding.typed(await self._binding.service.answer(id, response, context=context_filter(context)))

@@ -13,6 +13,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _per_thread = threading.local()
+_portals: "weakref.WeakValueDictionary[asyncio.AbstractEventLoop, Portal]" = weakref.WeakValueDictionary()
+# An event loop holds its tasks only weakly, and a portal's loop would stop with the thread that it serves.
+_background: "dict[asyncio.Task[Any], Portal | None]" = {}
 
 
 async def invoke(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
@@ -58,6 +61,7 @@ class Portal:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self._loop = asyncio.new_event_loop()
+        _portals[self._loop] = self
         threading.Thread(target=_serve, args=(self._loop,), name="tackroom-loop", daemon=True).start()
         weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop).atexit = False
 
@@ -94,6 +98,14 @@ def _portal() -> Portal:
         portal = Portal()
         _per_thread.portal = portal
     return portal
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+    """Run the work on this event loop until it ends, whatever becomes of the caller."""
+    task = asyncio.create_task(work)
+    _background[task] = _portals.get(task.get_loop())
+    task.add_done_callback(_background.pop)
+    return task
 
 
 def blocking(work: Coroutine[Any, Any, T]) -> T:

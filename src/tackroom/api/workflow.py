@@ -13,6 +13,7 @@ from pydantic_core import PydanticCustomError, to_json
 from tackroom.api.arguments import AnyCheck, own_tools
 from tackroom.api.binding import Binding
 from tackroom.api.contracts import Rubric, adapter_and_schema, named_checks, with_input_and_rubric
+from tackroom.api.deps import DepsFactory, caller_of, with_deps
 from tackroom.api.flow import Flow
 from tackroom.api.harness_options import with_capabilities
 from tackroom.api.hooks import Hooks, with_hooks
@@ -43,6 +44,8 @@ class WorkflowSettings(TypedDict, total=False):
     name: str
     tools: Sequence[Callable[..., Any]]
     deps: object
+    deps_from: DepsFactory | None
+    shared_deps: bool
     checks: Sequence[AnyCheck]
     rubric: Rubric | None
     limits: Limits | None
@@ -64,7 +67,6 @@ class Workflow(Runnable[OutputT]):
             raise UsageError(f"{function!r} cannot be a workflow. Write it with `async def`.")
         self.__doc__ = function.__doc__
         self._function = function
-        self._deps = settings.get("deps")
         self._signature = Signature(function, supplied=Flow, name=settings.get("name"))
         spec = self._signature.spec
         if not self._signature.supplied:
@@ -92,7 +94,7 @@ class Workflow(Runnable[OutputT]):
         config = with_capabilities(
             config, connectors=None, secrets=None, skills=False, knowledge=(), notify=settings.get("notify")
         )
-        tools = own_tools(settings.get("tools", ()), self._deps)
+        tools = own_tools(settings.get("tools", ()))
         try:
             lint_rules(config.policy.rules, tools, "", replace(config, functions=("approval", "sleep")))
         except UsageError as error:
@@ -101,6 +103,13 @@ class Workflow(Runnable[OutputT]):
             config, tools=tools, answer_contract=AnswerContract(adapter, functions), live=True, code=self._code
         )
         agent_spec = with_input_and_rubric(with_hooks(agent_spec, settings.get("hooks")), None, settings.get("rubric"))
+        agent_spec = with_deps(
+            agent_spec,
+            tools=settings.get("tools", ()),
+            deps=settings.get("deps"),
+            deps_from=settings.get("deps_from"),
+            shared_deps=settings.get("shared_deps", False),
+        )
         self.listed_tools = [tool.spec.name for tool in tools]
         # The schema alone lets through what only the types refuse, such as a `Decimal` that is no number.
         input: TypeAdapter[Any] = TypeAdapter(Annotated[dict[str, Any], AfterValidator(self._as_input)])
@@ -118,7 +127,7 @@ class Workflow(Runnable[OutputT]):
     async def _code(self, engine: WorkflowEngine) -> str:
         state = engine.run.state
         arguments = self._valid(json.loads(state.conversation.input or "{}"))
-        value = await self._function(**arguments, **dict.fromkeys(self._signature.supplied, Flow(engine, self._deps)))
+        value = await self._function(**arguments, **dict.fromkeys(self._signature.supplied, Flow(engine)))
         return value if isinstance(value, str) and state.config.contract.output is None else to_json(value).decode()
 
     def _valid(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -128,26 +137,32 @@ class Workflow(Runnable[OutputT]):
             raise UsageError(f"The input does not fit the workflow '{self.name}': {error}.") from None
 
     async def arun(self, *arguments: Any, key: str | None = None, **named: Any) -> Result[OutputT]:
-        """Drive a new session with the function's own arguments, until it ends or waits. A `key` names one session."""
+        """Drive a new session with the function's own arguments, until it ends or waits.
+
+        A `key` names one session. `deps` and `context` mean what they do for an agent, unless the function has
+        parameters of those names.
+        """
         names = list(self._signature.spec.parameters["properties"])
+        caller = caller_of(*(None if name in names else named.pop(name, None) for name in ("deps", "context")))
         if len(arguments) > len(names):
             raise UsageError(f"The workflow '{self.name}' takes: {', '.join(names) or 'no arguments'}.")
         given = self._valid(dict(zip(names, arguments, strict=False)) | named)
         stated = {name: value for name, value in given.items() if name in named or name in names[: len(arguments)]}
-        return await self._start(StartRequest(with_input(self.name, stated), key=key), RunCallbacks())
+        request = StartRequest(with_input(self.name, stated), key=key)
+        return self._binding.typed(await self._binding.service_for(caller).start(request, RunCallbacks()))
 
     def run(self, *arguments: Any, key: str | None = None, **named: Any) -> Result[OutputT]:
         return blocking(self.arun(*arguments, key=key, **named))
 
-    async def aresume(self, session: str, *, limits: Limits | None = None) -> Result[OutputT]:
+    async def aresume(self, session: str, *, limits: Limits | None = None, deps: object = None, context: object = None) -> Result[OutputT]:
         """Go on after a crash, an answer, a sleep or a failure. A step whose failure ended it is tried again."""
-        service = self._binding.service
+        service = self._binding.service_for(caller_of(deps, context))
         overrides = Overrides().with_limits(limits)
         result = await service.resume(await service.find(session), RunCallbacks(), overrides=overrides)
         return self._binding.typed(result)
 
-    def resume(self, session: str, *, limits: Limits | None = None) -> Result[OutputT]:
-        return blocking(self.aresume(session, limits=limits))
+    def resume(self, session: str, *, limits: Limits | None = None, deps: object = None, context: object = None) -> Result[OutputT]:
+        return blocking(self.aresume(session, limits=limits, deps=deps, context=context))
 
 
 @overload

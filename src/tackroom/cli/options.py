@@ -54,6 +54,10 @@ OnlyRepo = Annotated[Path | None, typer.Option("--repo", metavar="DIR", help="On
 Server = Annotated[
     str | None, typer.Option(metavar="URL", help="Do it on this server (TACKROOM_SERVER), with TACKROOM_TOKEN.")
 ]
+Context = Annotated[
+    str | None,
+    typer.Option(metavar="VALUE", help="Only those of a Python agent's sessions with this context: text, or JSON."),
+]
 ProjectName = Annotated[str | None, typer.Option("--project", metavar="NAME", help="One of the server's projects.")]
 ManifestFile = Annotated[Path | None, typer.Option("--manifest", metavar="FILE", help="In place of tackroom.yaml.")]
 AgentName = Annotated[str | None, typer.Option("--agent", metavar="NAME", help="One of the manifest's agents.")]
@@ -204,3 +208,14 @@ async def until_terminated(work: "Coroutine[Any, Any, int]") -> int:
         return await work
     except asyncio.CancelledError:
         return 130
+
+
+def context_filter(given: str | None) -> str | None:
+    """A `--context` as JSON. What is not JSON is text, so a user's name needs no quotes."""
+    if given is None:
+        return None
+    try:
+        json.loads(given)
+    except (ValueError, RecursionError):
+        return json.dumps(given)
+    return given

@@ -80,12 +80,14 @@ class RemoteSessionService:
     async def find(self, name: str) -> str:
         return (await self.describe(name)).session
 
-    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]:
+    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None) -> list[Result[Any]]:
+        _require_no_context(context)
         query = {"project": await self._project_filter(), "before": await self.find(before) if before else None}
         found = await self._client.listed("/changes" if with_changes else "/sessions", query, limit)
         return self._client.parsed(list[Result[Any]], found)
 
-    async def list_pending(self, limit: int | None, before: str | None) -> list[tuple[Pending, str | None]]:
+    async def list_pending(self, limit: int | None, before: str | None, context: str | None = None) -> list[tuple[Pending, str | None]]:
+        _require_no_context(context)
         project = await self._project_filter()
         if before:
             before = _id_in(before, "pending item", "pending")
@@ -469,3 +471,8 @@ def _limits_in(overrides: Overrides) -> dict[str, Any]:
     # For the same message about a wrong limit as on this machine.
     overrides.limits(Limits())
     return overrides.given_limits
+
+
+def _require_no_context(context: str | None) -> None:
+    if context is not None:
+        raise UsageError("Only a Python program's sessions have a context, and a server runs none. Drop --context.")

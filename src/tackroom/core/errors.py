@@ -74,6 +74,14 @@ class ChangeMoved(UsageError):
     """A review action does not fit the change as it is now: its state, or its commit. Nothing was done."""
 
 
+class DepsMismatch(UsageError):
+    """A session would go on with other `deps` than it began with. Nothing was run, and it still waits."""
+
+
+class OtherContext(UsageError):
+    """A key or an id names a session that has another context, so it is somebody else's."""
+
+
 class SessionQueued(UsageError):
     """The session was handed to a fleet, and no worker has begun it."""
 

@@ -93,7 +93,7 @@ class CallContext:
     A tool that reads files which its arguments do not name must leave out those that are `hidden`. A result of
     more than `room` bytes reaches the model as a preview. A call is `unasked` when the harness made it, and then an
     empty result tells the model nothing. `result_of` gives the whole result of an earlier call. `hides_files`
-    says whether any rule makes files `hidden`.
+    says whether any rule makes files `hidden`. `deps` are the program's, for this run.
     """
 
     session: str
@@ -106,6 +106,7 @@ class CallContext:
     unasked: bool = False
     result_of: Callable[[str], str | None] = lambda _: None
     hides_files: bool = False
+    deps: object = field(default=None, repr=False)
 
 
 class InvalidArguments(ValueError):

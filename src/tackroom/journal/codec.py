@@ -173,7 +173,7 @@ def decode(row: Row, session: str, previous: str, *, may_lack_content: bool = Fa
             text = "{}"
         elif name not in row.blobs and salt and may_lack_content:
             # These are read as JSON.
-            text = json.dumps(LEFT_OUT) if not parents and last in ("input", "output") else LEFT_OUT
+            text = json.dumps(LEFT_OUT) if not parents and last in ("context", "input", "output") else LEFT_OUT
         elif digest(row.blobs.get(name, "")) == name:
             text = row.blobs[name][salt:]
         else:

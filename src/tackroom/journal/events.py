@@ -26,6 +26,7 @@ from tackroom.core.proof import Proof
 from tackroom.core.tool import ToolSpec
 from tackroom.core.updates import FileConflict, Incoming
 from tackroom.core.workspace import Base, Branch, FileChange, FileOrigin, PutBackReason, Snapshot
+from tackroom.journal.contexts import DepsMark
 from tackroom.journal.forge_links import FeedbackItem, IssueLink, PullRequestLink
 
 Ending = Literal["finished", "failed", "waiting", "paused", "cancelled"]
@@ -63,6 +64,9 @@ class Started:
     identity: str = ""
     # The effort that a person chose in place of the agent's own.
     effort: ChosenEffort | None = None
+    # JSON that says whose session it is. A child has its root's.
+    context: str | None = None
+    deps: tuple[DepsMark, ...] = ()
 
 
 @frozen
@@ -78,6 +82,8 @@ class Resumed:
     # In a fleet: the id of the queued job that it carries out.
     order: str | None = None
     effort: ChosenEffort | None = None
+    # These are added, for holders that had no deps until now.
+    deps: tuple[DepsMark, ...] = ()
 
 
 @frozen
@@ -113,6 +119,8 @@ class UserSaid:
     # The issue, or the feedback from a forge, that `text` quotes.
     issue: IssueLink | None = None
     feedback: tuple[FeedbackItem, ...] = ()
+    # The sender's own name for it. A message that comes again under the same one is not added twice.
+    id: str | None = None
 
 
 @frozen
@@ -195,7 +203,7 @@ class Offered:
 class Warned:
     """A warning for the user. It replaces the last one on its topic, and with no `text` withdraws that."""
 
-    topic: Literal["truncation", "record", "guest", "ignored", "filtered", "size", "cache", "conflicts"]
+    topic: Literal["truncation", "record", "guest", "ignored", "filtered", "size", "cache", "conflicts", "deps"]
     text: str
     paths: tuple[str, ...] = ()
 

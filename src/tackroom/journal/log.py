@@ -18,7 +18,7 @@ from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 
 # A listener gets each entry just before it is folded, so that it can still look up the call that the entry ends.
-Listener = Callable[[Entry, State], None]
+Listener = Callable[[Entry, State], object]
 Redact = Callable[[str], str] | None
 
 
@@ -86,8 +86,12 @@ class Journal:
             raise StoreError(f"Session {session} has no events: it was pruned, or the journal is damaged.")
         journal = cls(store, session, rows[0], listener)
         for row in rows[1:]:
-            journal._fold(codec.decode(row, session, journal.head.hash))
+            journal.fold_row(row)
         return journal
+
+    def fold_row(self, row: codec.Row) -> None:
+        """Fold the row that follows the head, which was already read."""
+        self._fold(codec.decode(row, self.state.id, self.head.hash))
 
     async def catch_up(self) -> bool:
         """Fold what other writers have appended, and say whether there was any."""
@@ -124,7 +128,7 @@ class Journal:
     async def _catch_up(self) -> bool:
         rows = await self.store.read(self.state.id, self.head.seq)
         for row in rows:
-            self._fold(codec.decode(row, self.state.id, self.head.hash))
+            self.fold_row(row)
         return bool(rows)
 
     def _fold(self, entry: Entry) -> None:

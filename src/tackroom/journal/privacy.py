@@ -56,6 +56,7 @@ _FACTS: dict[str, str] = {
     **dict.fromkeys(("parts", "for_guest"), "type name id"),
     **dict.fromkeys(("policy", "above"), "default default_source on_unknown network network_source"),
     "base": "kind commit change_branch",
+    "deps": "origin",
     "incoming": "source",
     "issue": "by",
     "feedback": "kind by",

@@ -13,7 +13,7 @@ from tackroom.core.util.text import UTF8_BOM
 from tackroom.models.scripted import ScriptedModel, ScriptedReply
 
 _CALL_KEYS = ("shell", "call", "arguments")
-_REPLY_KEYS = (*_CALL_KEYS, "say", "calls", "stop", "reasoning", "usage", "delay")
+_REPLY_KEYS = (*_CALL_KEYS, "say", "calls", "stop", "reasoning", "usage", "delay", "pace")
 _USAGE_KEYS = ("input_tokens", "output_tokens", "cached_tokens", "cache_write_tokens")
 _PRICE_KEYS = ("input", "output", "cached", "cache_write")
 
@@ -77,7 +77,8 @@ def reply_of(entry: object, where: str) -> ScriptedReply:
     reasoning = _text(fields["reasoning"], f"{where}: reasoning") if "reasoning" in fields else None
     usage = _usage(fields["usage"], f"{where}: usage") if "usage" in fields else None
     delay = _amount(fields.get("delay", 0), f"{where}: delay")
-    return ScriptedReply(text=text, calls=tuple(calls), stop=stop, reasoning=reasoning, usage=usage, delay=delay)
+    pace = _amount(fields.get("pace", 0), f"{where}: pace")
+    return ScriptedReply(text=text, calls=tuple(calls), stop=stop, reasoning=reasoning, usage=usage, delay=delay, pace=pace)
 
 
 def _call(fields: dict[str, Any], where: str) -> ToolCall:

@@ -3,6 +3,7 @@
 The step's number picks the reply, so a script goes on where it was after a restart.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -20,7 +21,8 @@ SUMMARY = "This is a scripted summary."
 class ScriptedReply:
     """One prepared reply of a scripted model.
 
-    `delay` is in seconds. Without `usage`, tokens are estimated from the sizes of the request and the reply.
+    `delay` is the seconds before it begins. With `pace`, its text streams a word at a time, that many seconds apart.
+    Without `usage`, tokens are estimated from the sizes of the request and the reply.
     """
 
     text: str = ""
@@ -29,6 +31,7 @@ class ScriptedReply:
     reasoning: str | None = None
     usage: Usage | None = None
     delay: float = 0
+    pace: float = 0
 
 
 class ScriptedModel:
@@ -66,7 +69,10 @@ class ScriptedModel:
         if reply.reasoning is not None:
             parts.append(Sealed(self.info.name, reply.reasoning))
         if reply.text:
-            on_text(reply.text)
+            for piece in re.findall(r"\s*\S+|\s+", reply.text) if reply.pace else [reply.text]:
+                on_text(piece)
+                if reply.pace:
+                    await asyncio.sleep(reply.pace)
             parts.append(Text(reply.text))
         parts += reply.calls
         usage = reply.usage or estimate_usage(_size(request), parts, request.max_output)

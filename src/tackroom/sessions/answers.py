@@ -38,14 +38,14 @@ class UserResponse:
 
 
 async def record_answer(
-    store: Store, name: str, response: UserResponse, *, owner: tuple[str, str] | None = None, signed_in: bool = False
+    store: Store, name: str, response: UserResponse, *, owner: tuple[str, str] | None = None, signed_in: bool = False, context: str | None = None
 ) -> Result[Any]:
     """Record an answer, and give its root's result. With `owner`, a project and an agent, no other's is taken.
 
-    `signed_in`: a server has checked who answers.
+    `signed_in`: a server has checked who answers. With `context`, only an item of a session that matches is found.
     """
     require_types(id=(name, str), by=(response.by or "", str), text=(response.text, str))
-    request, session = await find_request(store, name, "pending item", "pending")
+    request, session = await find_request(store, name, "pending item", "pending", context)
     journal = await Journal.open(store, session)
     state = journal.state
     by = response.by or current_user()

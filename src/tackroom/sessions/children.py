@@ -17,7 +17,7 @@ from tackroom.journal.events import UserSaid
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.models.local.catalog import is_embedded
-from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext
+from tackroom.sessions.assembly.spec import AgentSpec, DepsSource, RunCallbacks, RunContext
 from tackroom.sessions.cancelling import StoredChildren
 from tackroom.sessions.dispatcher import Dispatcher, NewSession, ParentLink, Resumption
 from tackroom.sessions.inputs import from_task, user_message, with_input
@@ -40,7 +40,7 @@ class Subagents(StoredChildren):
         self.workflow_agents: dict[str, AgentSpec] = {}
         self._dispatcher = dispatcher
         # The root learns of a right that is taken away, for the whole tree.
-        self._context = replace(context, check_admission=None)
+        self._context = replace(context, check_admission=None, stores_deltas=False)
         self._callbacks = callbacks
         self._asking = asyncio.Lock()
 
@@ -141,7 +141,9 @@ class AttemptChildren(Subagents):
         # The root tells the webhooks for the whole tree.
         config = replace(config, limits=root.limits, notify=())
         models = {**self._shared_models(), **self.spec.models}
-        return replace(self.spec, config=config, models=models, project=None, effort=root.effort)
+        # The root has settled the deps and written the instructions, for all of its attempts.
+        spec = replace(self.spec, deps=DepsSource(), instructions=None)
+        return replace(spec, config=config, models=models, project=None, effort=root.effort)
 
     def _first_message(self, handoff: Handoff, spec: AgentSpec) -> UserSaid:
         return self.run.state.conversation.user_messages[0]

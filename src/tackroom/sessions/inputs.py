@@ -36,6 +36,11 @@ def require_accepts_messages(state: State) -> None:
         raise UsageError(f"Session {state.id} is a workflow's, which has no model to read a message.")
 
 
+def is_repeat(message: UserSaid, state: State) -> bool:
+    """Whether the session already has the message, by the id that its sender gave it."""
+    return message.id is not None and any(each.id == message.id for each in state.conversation.user_messages)
+
+
 def canonical_json(value: object) -> str:
     """JSON that is the same text in every process, although each has its own order for a set."""
     return json.dumps(to_jsonable_python(_with_sets_sorted(value)), ensure_ascii=False, sort_keys=True, allow_nan=False)

@@ -59,6 +59,7 @@ class LocalSessionService:
         return self.scope.load_agent(self.store, overrides, on_note)
 
     async def start(self, request: StartRequest, callbacks: "RunCallbacks") -> Result[Any]:
+        from tackroom.sessions.assembly.deps import require_same_context
         from tackroom.sessions.inputs import with_input
 
         if request.issue is not None:
@@ -69,7 +70,9 @@ class LocalSessionService:
         while (session := await service.find_by_key(request.key)) is None:
             with suppress(KeyTaken):
                 return await service.create(request, callbacks)
-        started = (await self.get_state(session)).started
+        state = await self.get_state(session)
+        started = state.started
+        require_same_context(state, self._context.caller.context)
         keys.require_same_task(request.key, session, started.task, keys.task_digest(message))
         keys.require_same_kind(request.key, session, started.config, spec.config)
         if spec.config.attempts:
@@ -179,16 +182,16 @@ class LocalSessionService:
         await journal.append(user_message(message), sync=True)
         return await queries.current_result(journal)
 
-    async def answer(self, item: str, response: UserResponse, *, signed_in: bool = False) -> Result[Any]:
+    async def answer(self, item: str, response: UserResponse, *, signed_in: bool = False, context: str | None = None) -> Result[Any]:
         """Answer a pending item. An agent's service answers only for its own sessions.
 
-        `signed_in`: a server has checked who answers.
+        `signed_in`: a server has checked who answers. With `context`, only an item of a session that matches is found.
         """
         owner = None
         if spec := self.scope.spec:
             await self.scope.follow_moves(self.store)
             owner = spec.owner
-        return await record_answer(self.store, item, response, owner=owner, signed_in=signed_in)
+        return await record_answer(self.store, item, response, owner=owner, signed_in=signed_in, context=context)
 
     async def cancel(self, session: str, by: str | None = None) -> Result[Any]:
         from tackroom.sessions.cancelling import cancel
@@ -250,17 +253,16 @@ class LocalSessionService:
     async def follow_events(self, session: str, listener: Listener) -> None:
         await queries.follow(self.store, session, listener)
 
-    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool) -> list[Result[Any]]:
+    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None) -> list[Result[Any]]:
         project = await self.scope.listed_project(self.store)
         last = await self.find(before) if before else None
         return await queries.list_results(
-            self.store, project=project, limit=limit, before=last, with_changes=with_changes
+            self.store, project=project, limit=limit, agent=self._listed_agent, before=last, with_changes=with_changes, context=context
         )
 
-    async def list_pending(self, limit: int | None, before: str | None) -> list[tuple[Pending, str | None]]:
+    async def list_pending(self, limit: int | None, before: str | None, context: str | None = None) -> list[tuple[Pending, str | None]]:
         project = await self.scope.listed_project(self.store)
-        agent = self.scope.spec.config.name if self.scope.spec else None
-        items = await queries.list_pending(self.store, project=project, agent=agent, limit=limit, before=before)
+        items = await queries.list_pending(self.store, project=project, agent=self._listed_agent, limit=limit, before=before, context=context)
         return [(item, None) for item in items]
 
     async def list_costs(self, by: CostGrouping, since: str) -> list[Spend]:
@@ -362,6 +364,10 @@ class LocalSessionService:
     def _agent(self) -> "AgentSpec":
         assert self.scope.spec, "Call for_agent first."
         return self.scope.spec
+
+    @property
+    def _listed_agent(self) -> str | None:
+        return self.scope.spec.config.name if self.scope.spec else None
 
     @cached_property
     def _dispatcher(self) -> "Dispatcher":

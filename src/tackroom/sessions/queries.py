@@ -37,10 +37,13 @@ async def find_session(store: Store, name: str, project: str = "") -> str:
     return only_one(found, f"session '{name}'", "sessions")
 
 
-async def find_request(store: Store, name: str, what: str, listing: str) -> tuple[str, str]:
-    """The id of something that a person was asked, by a unique prefix, and the session that asked it."""
+async def find_request(store: Store, name: str, what: str, listing: str, context: str | None = None) -> tuple[str, str]:
+    """The id of something that a person was asked, by a unique prefix, and the session that asked it.
+
+    With `context`, those of other contexts are as if they did not exist.
+    """
     prefix = name.strip().lower()
-    found = await store.index.requests_named(prefix) if prefix else {}
+    found = await store.index.requests_named(prefix, context) if prefix else {}
     request = only_one(found, f"{what} '{name}'", listing)
     return request, found[request]
 
@@ -78,9 +81,9 @@ async def get_result(store: Store, session: str) -> Result[Any]:
 
 
 async def list_results(
-    store: Store, *, project: str | None, limit: int, before: str | None, with_changes: bool = False
+    store: Store, *, project: str | None, limit: int, before: str | None, with_changes: bool = False, agent: str | None = None, context: str | None = None
 ) -> list[Result[Any]]:
-    sessions = await store.index.newest(project=project, before=before, limit=limit, with_changes=with_changes)
+    sessions = await store.index.newest(project=project, before=before, limit=limit, with_changes=with_changes, agent=agent, context=context)
     return await results_to_show(store, [await Journal.open(store, session) for session in sessions])
 
 
@@ -108,13 +111,14 @@ async def list_pending(
     agent: str | None = None,
     limit: int | None = None,
     before: str | None = None,
+    context: str | None = None,
 ) -> list[Pending]:
     """Pending items, newest session first. `before` names a pending item, and the list starts after it."""
     found: list[Pending] = []
     last_seen = None
     if before is not None:
         before, last_seen = await find_request(store, before, "pending item", "pending")
-    for session in await store.index.asking(project=project, agent=agent, up_to=last_seen):
+    for session in await store.index.asking(project=project, agent=agent, up_to=last_seen, context=context):
         state = (await Journal.open(store, session)).state
         items = pending_of(state)
         if session == last_seen:

@@ -15,6 +15,7 @@ from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.config.model_settings import Effort
 from tackroom.core.config.rules import Approvers
 from tackroom.core.frozen import frozen
+from tackroom.core.messages import without_attachments
 from tackroom.core.proof import Proof
 from tackroom.journal.events import Asked, PendingKind
 from tackroom.journal.forge_links import IssueLink, PullRequestLink
@@ -49,6 +50,8 @@ class Pending:
     key: str
     sandbox: str | None
     approvers: Approvers = ()
+    # Whose session it is, if its program gave one.
+    context: Any = None
 
 
 @frozen
@@ -128,6 +131,10 @@ class Result(Generic[OutputT]):
     # The issue that it was started for, and its pull request as that was last seen.
     issue: IssueLink | None = None
     pull_request: PullRequestLink | None = None
+    # Whose session it is, if its program gave one.
+    context: Any = None
+    # The user's messages that the model has not read, since a call is still open.
+    queued: list[str] = field(default_factory=list)
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
@@ -212,7 +219,13 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         effort=state.requests.last_settings.effort,
         issue=state.forge.issue,
         pull_request=state.forge.pull_request,
+        context=_context_of(state),
+        queued=[without_attachments(each.text) for each in state.conversation.inbox if each.source == "user"],
     )
+    if result.queued and status == "waiting":
+        result.warnings.append(
+            f"The latest message is queued, and answers nothing. The model reads it once {pending[0].id} is answered."
+        )
     return _with_attempts(result, state, driven) if state.config.attempts else result
 
 
@@ -279,7 +292,12 @@ def _pending(state: State, call: Call, asked: Asked) -> Pending:
         key=state.operation_key(call),
         sandbox=state.config.sandbox,
         approvers=asked.approvers,
+        context=_context_of(state),
     )
+
+
+def _context_of(state: State) -> Any:
+    return None if state.started.context is None else json.loads(state.started.context)
 
 
 def timestamp(at: float) -> str:

@@ -13,10 +13,12 @@ from typing import Any, TypeVar, assert_never
 from tackroom.config.overrides import NO_OVERRIDES
 from tackroom.core.children import Lineage
 from tackroom.core.config.agent import Limits
-from tackroom.core.errors import StoreError, UsageError
+from tackroom.core.errors import DepsMismatch, StoreError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base
 from tackroom.journal import events as e
+from tackroom.journal.contexts import DepsMark
+from tackroom.sessions.assembly.deps import new_marks, require_same_context
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
@@ -27,7 +29,7 @@ from tackroom.sessions.assembly.turns import first_events, follow_up_events
 from tackroom.sessions.cancelling import finish_cancelling
 from tackroom.sessions.children import AttemptChildren, Subagents
 from tackroom.sessions.dispatcher import JobInput, NewSession, ParentLink, ProjectFiles, Resumption
-from tackroom.sessions.inputs import require_accepts_messages, require_valid_input
+from tackroom.sessions.inputs import is_repeat, require_accepts_messages, require_valid_input
 from tackroom.sessions.keys import task_digest
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.result import Result, can_move, result_of
@@ -64,6 +66,7 @@ class InlineDispatcher:
         accounts = _budget_accounts(new.context, link, ())
         ancestors = link.lineage.ancestors if link else ()
         async with store.locks.hold(new.id), Assembly(store, spec, callbacks, new.context) as parts:
+            await parts.open_deps(new.context.caller.context, is_child=link is not None)
             budgeted = await _has_budget(store, ancestors + accounts)
             parts.open_models(spec.config.model, spec.config.limits, spec.effort, under_a_budget=budgeted)
             try:
@@ -83,8 +86,11 @@ class InlineDispatcher:
             state = journal.state
             if request.parent_link is None:
                 require_root(state)
+            require_same_context(state, request.context.caller.context)
             if request.message:
                 require_accepts_messages(state)
+                if is_repeat(request.message, state):
+                    request = replace(request, message=None, only_if_due=True)
             await finish_cancelling(journal)
             result = await current_result(journal, ours=True)
             if not _has_work(request, state, result, callbacks):
@@ -93,8 +99,10 @@ class InlineDispatcher:
                 spec = replace(request.spec, config=with_session_settings(request.spec.config, state))
             else:
                 spec = spec_for_resume(state, request.spec, request.overrides)
+            marks = await _deps_marks_on_resume(request, spec, journal, result)
             async with Assembly(store, spec, callbacks, request.context) as parts:
-                resumed = await self._reassemble(request, spec, state, parts)
+                await parts.open_deps(state.started.context, is_child=request.parent_link is not None)
+                resumed = replace(await self._reassemble(request, parts.spec, state, parts), deps=marks)
                 journal.listener = callbacks.on_entry
                 journal.redact = parts.redact
                 messages = follow_up_events(request.message, state, parts) if request.message else []
@@ -109,7 +117,7 @@ class InlineDispatcher:
         origin = await self._open_workspace(new, parts)
         await parts.open_harness(new.id, origin.project, origin.identity)
         started = e.Started(
-            config=new.spec.config,
+            config=parts.spec.config,
             prompt=await parts.prompt(await parts.situation(origin.base)),
             project=origin.project,
             lineage=origin.lineage,
@@ -122,6 +130,9 @@ class InlineDispatcher:
             order=new.job_id,
             identity=origin.identity,
             effort=new.spec.effort,
+            context=new.context.caller.context,
+            # A root's marks cover its whole tree.
+            deps=() if origin.lineage else new_marks(new.spec, new.context.caller),
         )
         events = [*parts.readiness, *first_events(new.message, parts)]
         return await Journal.create(
@@ -261,6 +272,20 @@ def _has_work(request: Resumption, state: State, result: Result[Any], callbacks:
     if result.status == "waiting":
         return can_move(state, result.pending) or callbacks.prompt_user is not None or request.overrides != NO_OVERRIDES
     return result.status != "finished"
+
+
+async def _deps_marks_on_resume(
+    request: Resumption, spec: AgentSpec, journal: Journal, result: Result[Any]
+) -> tuple[DepsMark, ...]:
+    """The marks to add. A session that is due and lacks its deps records why, for whoever wonders at its waiting."""
+    if request.parent_link:
+        return ()
+    try:
+        return new_marks(spec, request.context.caller, journal.state)
+    except DepsMismatch as error:
+        if result.status in ("ready", "interrupted") and "deps" not in journal.state.warnings.texts:
+            await journal.append(e.Warned("deps", str(error)))
+        raise
 
 
 def _model_on_resume(request: Resumption, spec: AgentSpec, state: State) -> str:

@@ -46,6 +46,7 @@ def call_context(run: Run, call: Call) -> CallContext:
         unasked=call.unasked and not call.guest,
         result_of=partial(result_of, run.state),
         hides_files=hides_files,
+        deps=run.deps,
     )
 
 

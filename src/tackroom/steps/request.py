@@ -7,11 +7,12 @@ import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from tackroom.core.config.model_settings import DEFAULT_SETTINGS
 from tackroom.core.errors import ModelError
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import Message
+from tackroom.core.messages import AssistantMessage, Message
 from tackroom.core.model import (
     BODY_VERSION,
     BYTES_PER_TOKEN,
@@ -24,7 +25,9 @@ from tackroom.core.model import (
     prompt_bytes,
 )
 from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
+from tackroom.journal.delta_writer import DeltaWriter
 from tackroom.journal.state.session import State
+from tackroom.journal.storage.deltas import DeltaKind
 from tackroom.journal.storage.ledger import OverBudget
 from tackroom.steps.retries import RetryPolicy, wait_to_retry
 from tackroom.steps.run import Run
@@ -107,14 +110,10 @@ async def request(run: Run, settle: Settle, summary: SummaryRequest | None = Non
     journal = run.journal
     retries = _retries_for(run)
     while started := await start_request(run, lambda: _shape(run, summary), "summary" if summary else "reply"):
-        backend = run.models[started.model]
-        asked = _model_request(run, started, summary)
         wait = None
         with in_flight(run):
             try:
-                await journal.store.sync()
-                reply = await backend.ask(asked, (lambda _: None) if summary else run.on_text)
-                await journal.append(*settle(reply, cost_of(reply, backend.info)))
+                await _ask(run, started, settle, summary)
                 return True
             except ModelError as error:
                 failed = failure_of(error, started)
@@ -133,11 +132,29 @@ async def request(run: Run, settle: Settle, summary: SummaryRequest | None = Non
     return False
 
 
-def _model_request(run: Run, started: RequestStarted, summary: SummaryRequest | None) -> ModelRequest:
+async def _ask(run: Run, started: RequestStarted, settle: Settle, summary: SummaryRequest | None) -> None:
+    """Make one attempt, pass its deltas on, and record its reply."""
+    journal = run.journal
+    backend = run.models[started.model]
+    writer = DeltaWriter(journal.store.deltas, run.state.id, run.state.requests.place)
+
+    def on_delta(kind: DeltaKind, listener: Callable[[str], None] | None, text: str) -> None:
+        if run.stores_deltas:
+            writer.add(kind, text)
+        if listener:
+            listener(text)
+
     asked = run.state.model_request(started)
     if summary:
-        return replace(asked, prompt=summary.prompt, messages=summary.messages)
-    return replace(asked, on_thought=run.on_thought)
+        asked = replace(asked, prompt=summary.prompt, messages=summary.messages)
+    elif run.on_thought or run.stores_deltas:
+        asked = replace(asked, on_thought=partial(on_delta, "reasoning", run.on_thought))
+    await journal.store.sync()
+    async with writer:
+        reply = await backend.ask(asked, (lambda _: None) if summary else partial(on_delta, "text", run.on_text))
+        await writer.finish()
+    await journal.append(*settle(reply, cost_of(reply, backend.info)))
+    await writer.compact(AssistantMessage(reply.parts).text)
 
 
 @contextmanager

@@ -36,6 +36,10 @@ class Run:
     hooks: Sequence[tuple[HookConfig, Hook]] = ()
     children: Children | None = None
     on_thought: Callable[[str], None] | None = None
+    # Whether replies are stored as they stream, for readers that are not this run's own front end.
+    stores_deltas: bool = False
+    # What a program's tools are given.
+    deps: object = field(default=None, repr=False)
     # Ends what the picker keeps alive between its steps, before a stop is recorded.
     release: Callable[[], Coroutine[Any, Any, None]] | None = None
     # Gives what runs in a tool's place, such as a test's mock.

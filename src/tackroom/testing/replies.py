@@ -38,6 +38,7 @@ def reply(
     reasoning: str | None = None,
     usage: Usage | None = None,
     delay: float = 0,
+    pace: float = 0,
 ) -> ScriptedReply:
     """Return one reply with the text and the calls of all these pieces. With nothing, it is an empty reply."""
     calls = tuple(made for piece in pieces for made in piece.calls)
@@ -48,6 +49,7 @@ def reply(
         reasoning=reasoning,
         usage=usage,
         delay=delay,
+        pace=pace,
     )
 
 
@@ -72,5 +74,6 @@ def _entry(item: ScriptedReply) -> dict[str, object]:
         "reasoning": item.reasoning,
         "usage": usage,
         "delay": item.delay or None,
+        "pace": item.pace or None,
     }
     return {key: value for key, value in entry.items() if value is not None}

@@ -33,6 +33,7 @@ def pending(
     limit: o.Limit = 50,
     before: o.Before = None,
     repo: o.OnlyRepo = None,
+    context: o.Context = None,
     project: o.ProjectName = None,
     server: o.Server = None,
     as_json: o.Json = False,
@@ -40,7 +41,7 @@ def pending(
     """List the approvals and questions that wait for a person, newest session first."""
     from tackroom.cli.render.summary import answer_commands, print_pending
 
-    items = o.wait(open_service(server, repo, project).list_pending(limit, before))
+    items = o.wait(open_service(server, repo, project).list_pending(limit, before, o.context_filter(context)))
     if as_json:
         print_json([item for item, _ in items])
         return

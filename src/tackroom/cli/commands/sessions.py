@@ -33,13 +33,14 @@ def sessions(
     limit: o.Limit = 50,
     before: o.Before = None,
     repo: o.OnlyRepo = None,
+    context: o.Context = None,
     project: o.ProjectName = None,
     server: o.Server = None,
     as_json: o.Json = False,
 ) -> None:
     """List sessions, newest first."""
     service = open_service(server, repo, project)
-    results = o.wait(service.list_sessions(limit, before, with_changes=False))
+    results = o.wait(service.list_sessions(limit, before, with_changes=False, context=o.context_filter(context)))
     if as_json:
         print_json(results)
     elif results:

@@ -114,6 +114,8 @@ class RequestState:
     """The session's model requests: the one in flight, what the last ones measured, and what all have cost."""
 
     in_flight: e.RequestStarted | None = None
+    # The place in the journal of the latest request.
+    place: int = 0
     requested_at: float = 0.0
     replied_at: float = 0.0
     last_model: str | None = None

@@ -59,6 +59,7 @@ def begin(session: str, entry: e.Entry) -> State:
         budget_accounts=started.purses,
         prompt=started.prompt,
         own_prompt=started.prompt,
+        deps_marks={mark.holder: mark for mark in started.deps},
     )
     state.conversation.messages.extend(started.history)
     state.workspace.snapshot = state.origin
@@ -116,7 +117,8 @@ def apply(state: State, entry: e.Entry) -> None:
 
 def _count_time(state: State, entry: e.Entry) -> None:
     event = entry.event
-    if state.status == "running" and not isinstance(event, _OFF_THE_CLOCK):
+    is_refused_resume = isinstance(event, e.Warned) and event.topic == "deps"
+    if state.status == "running" and not isinstance(event, _OFF_THE_CLOCK) and not is_refused_resume:
         state.turn.seconds += max(entry.at - state.now, 0)
     elif isinstance(event, e.Halted) and event.cause == "time":
         state.turn.seconds = max(state.turn.seconds, state.limits.seconds)
@@ -157,6 +159,7 @@ def _reduce(state: State, entry: e.Entry) -> None:
             if state.requests.last_model not in (None, event.model):
                 _unseal(state)
             state.requests.start(event, entry.at)
+            state.requests.place = entry.seq
         case e.RequestFailed():
             state.requests.fail(event)
         case e.Replied():
@@ -266,6 +269,8 @@ def _resumed(state: State, event: e.Resumed) -> None:
         state.turn.notes_sent.discard("wrap_up")
     if event.purses is not None:
         state.budget_accounts = event.purses
+    state.deps_marks |= {mark.holder: mark for mark in event.deps}
+    state.warnings.texts.pop("deps", None)
     for call in state.calls.values():
         if call.report and call.report.holds:
             call.report = None

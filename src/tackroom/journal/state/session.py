@@ -11,6 +11,7 @@ from tackroom.core.messages import UserMessage
 from tackroom.core.model import ModelRequest, Prompt
 from tackroom.core.tool import ToolSpec
 from tackroom.core.workspace import Base, Snapshot
+from tackroom.journal.contexts import DepsMark
 from tackroom.journal.events import Asked, Ending, Forked, Halted, RequestStarted, Started, Stopped, Warned
 from tackroom.journal.state.calls import Approvals, Call, CallHistory, NetworkState
 from tackroom.journal.state.change import DeliveryState, ReviewState, UpdateState, VerdictState, WorkspaceState
@@ -71,6 +72,8 @@ class State:
     prompt: Prompt
     own_prompt: Prompt
     offered: tuple[ToolSpec, ...] = ()
+    # By holder.
+    deps_marks: dict[str, DepsMark] = field(default_factory=dict)
 
     # `ready`: a person has answered or written since the last driver stopped.
     status: Ending | Literal["running", "ready"] = "running"

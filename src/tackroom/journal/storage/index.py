@@ -9,6 +9,7 @@ from typing import Any
 from tackroom.core.config.notify import occasion_of
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
+from tackroom.journal.contexts import context_terms
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.database import Database, Transaction, prefix_range
 
@@ -43,6 +44,15 @@ def register(transaction: Transaction, session: str, started: e.Started) -> None
     )
     if not inserted.rowcount:
         raise KeyTaken
+    if started.context is not None:
+        terms = context_terms(started.context)
+        transaction.executemany("INSERT INTO contexts VALUES (?, ?)", [(term, session) for term in terms])
+
+
+def _context_conditions(context: str | None, column: str = "id") -> tuple[str, list[str]]:
+    """Conditions, and their parameters, that keep the rows whose session in `column` has a context that matches."""
+    terms = [] if context is None else context_terms(context)
+    return f" AND {column} IN (SELECT contexts.session FROM contexts WHERE term = ?)" * len(terms), terms
 
 
 def register_fork(transaction: Transaction, state: State) -> None:
@@ -171,18 +181,19 @@ class Index:
         return found[0] if found else None
 
     async def newest(
-        self, *, project: str | None, before: str | None, limit: int, with_changes: bool = False
+        self, *, project: str | None, before: str | None, limit: int, with_changes: bool = False, agent: str | None = None, context: str | None = None
     ) -> list[str]:
         filters = {
             "project = ?": project,
+            "agent = ?": agent,
             "number < (SELECT number FROM sessions WHERE id = ?)": before,
             "has_changes = ?": 1 if with_changes else None,
         }
         used = {clause: value for clause, value in filters.items() if value is not None}
         where = " AND ".join(["1 = 1" if with_changes else "root IS NULL", "status <> 'pruned'", *used])
-        return await self._column(
-            f"SELECT id FROM sessions WHERE {where} ORDER BY number DESC LIMIT ?", *used.values(), limit
-        )
+        in_context, terms = _context_conditions(context)
+        sql = f"SELECT id FROM sessions WHERE {where}{in_context} ORDER BY number DESC LIMIT ?"
+        return await self._column(sql, *used.values(), *terms, limit)
 
     async def unfinished(self, project: str | None, agent: str | None, now: float) -> list[str]:
         """Roots that may have work to do with no word from a person, oldest first. Those that wait cost it nothing."""
@@ -221,25 +232,29 @@ class Index:
         sql = "SELECT SUM((SELECT MAX(seq) FROM events WHERE session = id)) FROM sessions WHERE id = ? OR root = ?"
         return int((await self._rows(sql, (root, root)))[0][0] or 0)
 
-    async def requests_named(self, prefix: str) -> dict[str, str]:
+    async def requests_named(self, prefix: str, context: str | None = None) -> dict[str, str]:
         """The session of each pending item, open or answered, whose id starts so."""
-        sql = "SELECT id, session FROM requests WHERE id >= ? AND id < ? LIMIT 5"
-        return dict(await self._rows(sql, prefix_range(prefix)))
+        in_context, terms = _context_conditions(context, "session")
+        sql = f"SELECT id, session FROM requests WHERE id >= ? AND id < ?{in_context} LIMIT 5"
+        return dict(await self._rows(sql, (*prefix_range(prefix), *terms)))
 
-    async def asking(self, *, project: str | None, agent: str | None, up_to: str | None) -> list[str]:
+    async def asking(self, *, project: str | None, agent: str | None, up_to: str | None, context: str | None = None) -> list[str]:
         """Sessions with an unanswered item, newest first, and none newer than the session `up_to`.
 
         A child counts as its root's agent's.
         """
+        in_context, terms = _context_conditions(context)
         return await self._column(
             "SELECT id FROM sessions AS own WHERE id IN (SELECT session FROM requests WHERE open = 1) "
             "AND project = COALESCE(?, project) "
             "AND COALESCE(own.root, own.id) IN (SELECT id FROM sessions WHERE id = COALESCE(own.root, own.id) "
             "AND agent = COALESCE(?, agent)) "
-            "AND number <= COALESCE((SELECT number FROM sessions WHERE id = ?), number) ORDER BY number DESC",
+            "AND number <= COALESCE((SELECT number FROM sessions WHERE id = ?), number)"
+            f"{in_context} ORDER BY number DESC",
             project,
             agent,
             up_to,
+            *terms,
         )
 
     async def standing(self, project: str | None = None) -> list[StandingApproval]:

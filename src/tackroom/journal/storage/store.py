@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import astuple
@@ -17,6 +18,7 @@ from tackroom.journal.events import Entry, Event
 from tackroom.journal.state.session import State
 from tackroom.journal.storage import audit, index, ledger
 from tackroom.journal.storage.database import Database, Locks, Transaction, placeholders
+from tackroom.journal.storage.deltas import Deltas
 from tackroom.journal.storage.locks import DriverLocks
 from tackroom.journal.storage.sqlite import Sqlite
 
@@ -68,7 +70,11 @@ class Store:
         self.shared = self.database if shared else None
         self.index = index.Index(self.database)
         self.ledger = ledger.Ledger(self.database)
+        self.deltas = Deltas(self.database, self._announce)
         self.pack_store: SnapshotPackStore | None = None
+        # By session: the watchers in this process, which need not wait for their next look at the database.
+        self._watchers: dict[str, tuple[Callable[[str], None], ...]] = {}
+        self._changing_watchers = threading.Lock()
 
     async def read(self, session: str, after: int = 0, limit: int = 2**62) -> list[Row]:
         def rows() -> list[Row]:
@@ -112,7 +118,9 @@ class Store:
                     pack.put(transaction)
             return True
 
-        return await self.database.run_with_retry(write)
+        is_written = await self.database.run_with_retry(write)
+        self._announce(state.id)
+        return is_written
 
     async def insert(self, state: State, rows: Sequence[Row]) -> None:
         """Write a whole fork. `state` is what its rows add up to."""
@@ -148,8 +156,22 @@ class Store:
                 await asyncio.wait_for(news.wait(), self.database.poll_seconds)
             news.clear()
 
-        with self.database.listen(on_news):
-            yield wait
+        with self._changing_watchers:
+            self._watchers[session] = (*self._watchers.get(session, ()), on_news)
+        try:
+            with self.database.listen(on_news):
+                yield wait
+        finally:
+            with self._changing_watchers:
+                self._watchers[session] = tuple(each for each in self._watchers[session] if each is not on_news)
+                if not self._watchers[session]:
+                    del self._watchers[session]
+
+    def _announce(self, session: str) -> None:
+        for on_news in self._watchers.get(session, ()):
+            # A watcher's event loop may have closed just now.
+            with suppress(RuntimeError):
+                on_news(session)
 
     async def last_used(self, sessions: Sequence[str]) -> dict[str, float]:
         """The time of each session's last event."""
@@ -181,6 +203,8 @@ class Store:
                 "DELETE FROM events WHERE session = ?",
                 "DELETE FROM delegations WHERE session = ?",
                 "DELETE FROM requests WHERE session = ?",
+                "DELETE FROM contexts WHERE session = ?",
+                "DELETE FROM deltas WHERE session = ?",
                 "DELETE FROM packs WHERE shelf LIKE ? || ' %'",
                 "DELETE FROM drivers WHERE session = ? AND holder IS NULL",
                 "DELETE FROM notices WHERE session = ?",

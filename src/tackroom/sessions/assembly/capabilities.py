@@ -34,5 +34,7 @@ class CapabilityContext:
     shared: Database | None
     base: Base | None = None
     identity: str = ""
+    # JSON that says whose session it is.
+    session_context: str | None = None
     # What happens before there is a journal. These are appended before the first step.
     early_events: list[Event] = field(default_factory=list)

@@ -29,6 +29,7 @@ from tackroom.loop.next_step import next_step
 from tackroom.policy.decide import hidden_from_prompt
 from tackroom.policy.grants import with_login_hosts
 from tackroom.sessions.assembly.capabilities import CapabilityContext
+from tackroom.sessions.assembly.deps import open_deps
 from tackroom.sessions.assembly.models import SessionModels, harness_for
 from tackroom.sessions.assembly.notices import once
 from tackroom.sessions.assembly.spec import AgentSpec, RunCallbacks, RunContext
@@ -78,6 +79,12 @@ class Assembly(AsyncExitStack):
                 )
             self.push_async_callback(self.environment.close, keep_files=callbacks.keeps_files)
 
+    async def open_deps(self, context: str | None, *, is_child: bool) -> None:
+        """Settle the run's deps and the instructions that depend on them. `context` is the session's."""
+        caller = replace(self.context.caller, context=context)
+        self.spec, caller = await open_deps(self.spec, caller, self, is_child=is_child)
+        self.context = replace(self.context, caller=caller)
+
     async def open_harness(self, session: str, project: str, identity: str = "") -> None:
         """Make the harness and the hooks, once the workspace is there."""
         spec = self.spec
@@ -100,6 +107,7 @@ class Assembly(AsyncExitStack):
             base=base,
             identity=identity,
             early_events=self._early_events,
+            session_context=self.context.caller.context,
         )
         self.harness = spec.harness or await open_standard_harness(context, spec.tools)
         if config.hooks:
@@ -220,6 +228,9 @@ class Assembly(AsyncExitStack):
         run.on_thought = callbacks.on_thought
         run.is_shutting_down = callbacks.is_shutting_down
         run.wrap = self.context.wrap_tool
+        run.stores_deltas = self.context.stores_deltas
+        if deps := self.context.caller.deps:
+            run.deps = deps.value
         if self.context.shared_budget:
             run.requests_in_flight = self.context.shared_budget.requests_in_flight
         return run

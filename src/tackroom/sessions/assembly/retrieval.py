@@ -57,7 +57,11 @@ async def _memory(context: CapabilityContext) -> Capability:
     from tackroom.retrieval.memory.storage import AgentMemories
 
     owner = project_key(context.project, context.identity, context.config.served)
-    memories = AgentMemories(memory_of(context.home, context.shared), owner, context.config.name)
+    agent = context.config.name
+    if context.session_context is not None:
+        # What one user has told an agent must not come up in another's session.
+        agent += f" for {context.session_context}"
+    memories = AgentMemories(memory_of(context.home, context.shared), owner, agent)
     # A store that cannot be read is found now, before any spend.
     await memories.newest(1)
     return MemoryCapability(memories, context.config.tools)

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, field
 from typing import TYPE_CHECKING, Any
 
@@ -20,12 +21,44 @@ from tackroom.journal.log import Listener
 from tackroom.journal.state.session import State
 
 if TYPE_CHECKING:
+    from tackroom.core.util.fingerprint import Fingerprint
     from tackroom.runtime.git.project import Project
     from tackroom.workflows.engine import Code
 
 
 # It ends the name of a model that one `resume` was given as an object, whose address and key are in no journal.
 PASSED_IN = "#passed"
+
+
+@frozen
+class Deps:
+    """What a program's tools are given. Those that were built from a context need no fingerprint."""
+
+    value: object = field(repr=False)
+    fingerprint: "Fingerprint | None"
+
+
+@frozen
+class DepsSource:
+    """Where an agent's deps come from, if a run brings none."""
+
+    _: KW_ONLY
+    given: Deps | None = None
+    # Opens the deps for a context, which is JSON.
+    build: Callable[[str], AbstractAsyncContextManager[object]] | None = None
+    # The program says that `given`, and what its tools hold, serve all users alike.
+    are_shared: bool = False
+    # By tool: what a partial, a bound method or a callable object holds.
+    of_tools: "Mapping[str, Fingerprint]" = field(default_factory=dict)
+
+
+@frozen
+class Caller:
+    """Whom a program runs a session for. `context` is canonical JSON."""
+
+    _: KW_ONLY
+    context: str | None = None
+    deps: Deps | None = None
 
 
 @frozen
@@ -49,6 +82,9 @@ class AgentSpec:
     code: "Code | None" = None
     # What a person chose in place of the agent's own: before the session began, or for the session above it.
     effort: ChosenEffort | None = None
+    deps: DepsSource = field(default_factory=DepsSource)
+    # Writes `config.instructions` for each run, from its deps.
+    instructions: Callable[[object], Awaitable[str]] | None = None
 
     @property
     def owner(self) -> tuple[str, str]:
@@ -78,6 +114,9 @@ class RunContext:
     project_is_remote: bool = False
     # Asked of the root once its journal says that it runs, so that a right which was taken just before is not missed.
     check_admission: Callable[[], Coroutine[Any, Any, Halted | None]] | None = None
+    caller: Caller = field(default_factory=Caller)
+    # Whether replies are stored as they stream, so that readers in any process can follow them.
+    stores_deltas: bool = False
     # Gives what runs in each tool's place.
     wrap_tool: Callable[[Tool], Tool] = lambda tool: tool
     # Gives what runs in the place of each agent below the root.

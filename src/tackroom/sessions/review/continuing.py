@@ -14,6 +14,7 @@ from tackroom.core.util.home import current_user
 from tackroom.journal.log import Journal
 from tackroom.journal.storage.store import Store
 from tackroom.sessions import queries
+from tackroom.sessions.assembly.deps import require_same_context
 from tackroom.sessions.assembly.resume_checks import require_root, spec_for_resume
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.dispatcher import Dispatcher, Resumption
@@ -31,6 +32,8 @@ _MOST_UPDATES = 3
 
 async def resume(store: Store, dispatcher: Dispatcher, request: Resumption, callbacks: RunCallbacks) -> Result[Any]:
     """Go on. A follow-up first takes in a person's commits, and the target if the agent needs it."""
+    if request.message and (context := request.context.caller.context):
+        require_same_context((await Journal.open(store, request.session)).state, context)
     if request.message:
         # The dispatcher knows what to do with a session that is running.
         with suppress(SessionBusy):

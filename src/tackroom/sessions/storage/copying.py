@@ -30,6 +30,8 @@ _TABLES = {
     "delegations": "session, child",
     "blobs": "digest",
     "requests": "id",
+    "contexts": "term, session",
+    "deltas": "session, request, kind, stop",
     "standing_approvals": "project, agent, scope, definition",
     "ledger": "session, day, model",
     "purses": "id",

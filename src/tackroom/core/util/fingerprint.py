@@ -1,0 +1,112 @@
+"""Fingerprints of live objects, which tell one user's `deps` from another's in any process.
+
+A fingerprint covers what names somebody or something: an object's type, and the text, whole numbers and ids in its
+attributes and dicts. It leaves out what changes as a program runs: lists, sets, floats, flags, times, and the standard
+library's own objects, such as locks, loggers and sockets. It calls no property, so it causes no query.
+"""
+
+import hashlib
+import os
+import sys
+import weakref
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from pathlib import PurePath
+from types import MappingProxyType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from uuid import UUID
+
+from tackroom.core.frozen import frozen
+
+# Far enough for `deps.client.session.headers["Authorization"]`. Below that lie a library's internals.
+MAX_DEPTH = 5
+MAX_VALUES = 5_000
+# A larger dict or tuple is a cache or a table.
+_MAX_ITEMS = 200
+# By `id`: a random name for each object that is alive.
+_instances: dict[int, str] = {}
+
+
+@frozen
+class Fingerprint:
+    """`values` is a digest of what an object holds now. `instance` names that very object, however it changes."""
+
+    type: str
+    values: str
+    instance: str
+
+
+def fingerprint_of(value: object) -> Fingerprint:
+    values = hashlib.sha256()
+    # Breadth first, so that what is nearest always counts.
+    level: list[tuple[str, object]] = [("", value)]
+    for _ in range(MAX_DEPTH + 1):
+        below: list[tuple[str, object]] = []
+        for path, each in level:
+            if (text := _as_text(each)) is not None:
+                values.update(ascii((path, text)).encode())
+            elif len(below) < MAX_VALUES:
+                below += ((f"{path}.{name}", part) for name, part in _parts(each))
+        level = below
+    return Fingerprint(type(value).__qualname__, values.hexdigest(), _instance_name(value))
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, Enum):
+        return value.name
+    if isinstance(value, str | int | UUID | PurePath) and not isinstance(value, bool):
+        return str(value)
+    return value.hex() if isinstance(value, bytes) else None
+
+
+def _parts(value: object) -> list[tuple[str, object]]:
+    if isinstance(value, dict | MappingProxyType):
+        named = [(_as_text(key), part) for key, part in list(value.items())] if len(value) <= _MAX_ITEMS else []
+        return sorted(((name, part) for name, part in named if name is not None), key=lambda pair: pair[0])
+    if isinstance(value, tuple):
+        return [(str(place), part) for place, part in enumerate(value)] if len(value) <= _MAX_ITEMS else []
+    if isinstance(value, list):
+        # HTTP clients keep their headers, and so a user's token, as a list of tuples of bytes.
+        return _parts(tuple(each for each in value[:_MAX_ITEMS] if _is_header(each)))
+    if isinstance(value, partial):
+        return [("func", value.func), ("args", value.args), ("keywords", value.keywords)]
+    if isinstance(value, MethodType):
+        return [("self", value.__self__)]
+    if isinstance(value, ModuleType):
+        return [("name", value.__name__)]
+    is_standard = str(type(value).__module__).partition(".")[0] in sys.stdlib_module_names
+    if isinstance(value, type) or (is_standard and not _is_record(value)):
+        return []
+    return sorted(_attributes(value), key=lambda pair: pair[0])
+
+
+def _is_header(value: object) -> bool:
+    return isinstance(value, tuple) and all(isinstance(part, bytes) for part in value)
+
+
+def _is_record(value: object) -> bool:
+    # A class that is made at run time may name a standard module as its own.
+    return isinstance(value, SimpleNamespace | Namespace) or type(value).__module__ in ("types", "builtins", "abc")
+
+
+def _attributes(value: object) -> Iterator[tuple[str, object]]:
+    with suppress(AttributeError):
+        yield from list(object.__getattribute__(value, "__dict__").items())
+    for cls in type(value).__mro__:
+        for name, slot in vars(cls).items() if "__slots__" in vars(cls) else ():
+            if isinstance(slot, MemberDescriptorType):
+                with suppress(AttributeError):
+                    yield name, slot.__get__(value)
+
+
+def _instance_name(value: object) -> str:
+    if name := _instances.get(id(value)):
+        return name
+    name = os.urandom(16).hex()
+    # An id is used again once its object is gone, so one whose end cannot be seen is not remembered.
+    with suppress(TypeError):
+        weakref.finalize(value, _instances.pop, id(value), None).atexit = False
+        _instances[id(value)] = name
+    return name
