@@ -40,6 +40,8 @@ find_python() {
 
 make_environment() {
   local python
+  # With an empty name, `venv --clear` would empty the current directory.
+  : "${venv:?Call set_up, which says where the environment goes.}"
   python=$(find_python)
   # Debian ships the means to put pip in an environment as a package of its own. The system's pip can do it too.
   if "$python" -I -c 'import ensurepip' 2>/dev/null; then
