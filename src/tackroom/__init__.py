@@ -14,22 +14,20 @@ if TYPE_CHECKING:
     from tackroom.api.functions import Call as Call
     from tackroom.api.functions import tool as tool
     from tackroom.api.hooks import Hook as Hook
-    from tackroom.api.streaming.messages import Message as Message
-    from tackroom.api.streaming.messages import MessageCall as MessageCall
-    from tackroom.api.streaming.events import PartialOutput as PartialOutput
-    from tackroom.api.streaming.turn import Turn as Turn
-    from tackroom.core.errors import DepsMismatch as DepsMismatch
-    from tackroom.core.errors import OtherContext as OtherContext
     from tackroom.api.permissions import Permissions as Permissions
     from tackroom.api.sandbox import Completed as Completed
     from tackroom.api.sandbox import Sandbox as Sandbox
     from tackroom.api.streaming.events import CallEnded as CallEnded
     from tackroom.api.streaming.events import CallStarted as CallStarted
     from tackroom.api.streaming.events import Ended as Ended
+    from tackroom.api.streaming.events import PartialOutput as PartialOutput
     from tackroom.api.streaming.events import ReasoningDelta as ReasoningDelta
     from tackroom.api.streaming.events import TextDelta as TextDelta
     from tackroom.api.streaming.events import TextRetracted as TextRetracted
     from tackroom.api.streaming.events import Waiting as Waiting
+    from tackroom.api.streaming.messages import Message as Message
+    from tackroom.api.streaming.messages import MessageCall as MessageCall
+    from tackroom.api.streaming.turn import Turn as Turn
     from tackroom.api.workflow import Workflow as Workflow
     from tackroom.api.workflow import workflow as workflow
     from tackroom.core.change_state import ChangeStatus as ChangeStatus
@@ -39,7 +37,9 @@ if TYPE_CHECKING:
     from tackroom.core.config.model_settings import ModelSettings as ModelSettings
     from tackroom.core.errors import AlreadyAnswered as AlreadyAnswered
     from tackroom.core.errors import ChangeMoved as ChangeMoved
+    from tackroom.core.errors import DepsMismatch as DepsMismatch
     from tackroom.core.errors import Hint as Hint
+    from tackroom.core.errors import OtherContext as OtherContext
     from tackroom.core.errors import SandboxError as SandboxError
     from tackroom.core.errors import SessionBusy as SessionBusy
     from tackroom.core.errors import StoreError as StoreError

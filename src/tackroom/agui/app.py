@@ -46,7 +46,9 @@ class AGUIApp:
         reasoning: Whether the model's reasoning is sent too. That may quote its instructions.
     """
 
-    def __init__(self, conversation: ConversationOf, *, approver: Approver | None = None, reasoning: bool = False) -> None:
+    def __init__(
+        self, conversation: ConversationOf, *, approver: Approver | None = None, reasoning: bool = False
+    ) -> None:
         if not callable(conversation):
             raise UsageError(
                 "AGUIApp takes a function of the request and the thread's id, which says whose conversation it is: "

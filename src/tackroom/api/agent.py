@@ -3,7 +3,6 @@
 import os
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from tackroom.api.agent_spec import build_agent_spec
@@ -11,16 +10,15 @@ from tackroom.api.arguments import AnyCheck, AnyModel, AnyTool, Settings
 from tackroom.api.binding import Binding
 from tackroom.api.contracts import Rubric
 from tackroom.api.conversation import Conversation
+from tackroom.api.deps import DepsFactory, Instructions, caller_of
 from tackroom.api.hooks import Hooks
 from tackroom.api.permissions import Permissions, as_sequence
-from tackroom.api.runnable import Runnable
-from tackroom.api.deps import DepsFactory, Instructions, caller_of
 from tackroom.api.run_options import RunOptions, prepare_run
+from tackroom.api.runnable import Runnable
 from tackroom.api.streaming.events import StreamEvent
 from tackroom.api.streaming.owned import streamed
 from tackroom.api.streaming.turn import Turn, find_turn, start_turn
 from tackroom.api.threads import blocking, blocking_iterator
-from tackroom.config.attempts import paired
 from tackroom.config.model_names import model_name
 from tackroom.config.overrides import Overrides
 from tackroom.core.config.agent import Limits, RecordMode
@@ -28,13 +26,8 @@ from tackroom.core.config.model_settings import ChosenEffort, GivenSettings, par
 from tackroom.core.errors import UsageError, did_you_mean, require_types
 from tackroom.core.harness import Harness
 from tackroom.core.model import Model, ModelBackend
-from tackroom.core.workspace import BranchOptions
-from tackroom.journal.events import UserSaid
 from tackroom.sessions.assembly.spec import PASSED_IN, AgentSpec, RunCallbacks
-from tackroom.sessions.attachments import Attachments, attached
-from tackroom.sessions.inputs import DEFAULT_TASK, with_input
 from tackroom.sessions.result import Result
-from tackroom.sessions.service import StartRequest
 
 OutputT = TypeVar("OutputT")
 Directory = str | os.PathLike[str]
@@ -193,7 +186,9 @@ class Agent(Runnable[OutputT]):
     def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
         return blocking(self.arun(task, **options))
 
-    def astream(self, task: str | None = None, **options: Unpack[RunOptions]) -> AsyncGenerator[StreamEvent[OutputT], None]:
+    def astream(
+        self, task: str | None = None, **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[StreamEvent[OutputT], None]:
         """As `run`, with the session's events. Closing the stream early cancels the session."""
         return streamed(prepare_run(self._binding, task, options).drive, self._binding.spec.answer_contract.output)
 
@@ -254,7 +249,9 @@ class Agent(Runnable[OutputT]):
         deps: object = None,
         context: object = None,
     ) -> Result[OutputT]:
-        return blocking(self.aresume(session, message, limits=limits, model=model, effort=effort, deps=deps, context=context))
+        return blocking(
+            self.aresume(session, message, limits=limits, model=model, effort=effort, deps=deps, context=context)
+        )
 
     async def aupdate(
         self, session: str, *, base: str | None = None, dirty: bool = False, commit: str | None = None
@@ -276,7 +273,14 @@ class Agent(Runnable[OutputT]):
     ) -> Result[OutputT]:
         return blocking(self.aupdate(session, base=base, dirty=dirty, commit=commit))
 
-    def session(self, key: str | None = None, *, history: Iterable[Mapping[str, Any]] = (), deps: object = None, context: object = None) -> Conversation[OutputT]:
+    def session(
+        self,
+        key: str | None = None,
+        *,
+        history: Iterable[Mapping[str, Any]] = (),
+        deps: object = None,
+        context: object = None,
+    ) -> Conversation[OutputT]:
         """A conversation of many turns. `history`, in chat-completions form, is taken in when it first begins.
 
         With `context`, it is that user's, and the key of another's conversation is refused.

@@ -114,7 +114,11 @@ def _exported(message: public.Message[Any]) -> dict[str, Any]:
     elif message.calls:
         item["content"] = message.text or None
         item["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.tool, "arguments": json.dumps(call.arguments)}}
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.tool, "arguments": json.dumps(call.arguments)},
+            }
             for call in message.calls
         ]
     return item

@@ -93,7 +93,9 @@ def with_input_and_rubric(spec: AgentSpec, input: Any, rubric: str | Rubric | No
         team[name] = AgentSpec(judge, template.project, models=template.models, instructions=template.instructions)
         contract = replace(contract, rubric=RubricConfig(rubric.criteria, name))
         config = replace(
-            config, team={**config.team, name: judge}, needs_program=config.needs_program or bool(template.models or template.instructions)
+            config,
+            team={**config.team, name: judge},
+            needs_program=config.needs_program or bool(template.models or template.instructions),
         )
     answers = replace(spec.answer_contract, input=adapter)
     return replace(spec, config=replace(config, contract=contract), answer_contract=answers, team=team)

@@ -47,29 +47,41 @@ class Conversation(Generic[OutputT]):
         self._history = import_history(history or ())
         self._caller = caller
 
-    async def arun(self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None) -> Result[OutputT]:
+    async def arun(
+        self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None
+    ) -> Result[OutputT]:
         """Send a message and wait for the reply. Raises `SessionBusy` if the last turn is still running.
 
         While something waits for a person, the result is still `waiting`, and has the message in `queued`.
         """
         return await self._converse(RunCallbacks(), text=message, attach=attach, deps=deps, id=id)
 
-    def run(self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None) -> Result[OutputT]:
+    def run(
+        self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None
+    ) -> Result[OutputT]:
         return blocking(self.arun(message, attach=attach, deps=deps, id=id))
 
-    def astream(self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None) -> AsyncGenerator[StreamEvent[OutputT], None]:
+    def astream(
+        self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None
+    ) -> AsyncGenerator[StreamEvent[OutputT], None]:
         """As `run`, with the events of the turn. Closing the stream early cancels the turn."""
         drive = partial(self._converse, text=message, attach=attach, deps=deps, id=id)
         return streamed(drive, self._binding.spec.answer_contract.output)
 
-    def stream(self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None) -> Iterator[StreamEvent[OutputT]]:
+    def stream(
+        self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None
+    ) -> Iterator[StreamEvent[OutputT]]:
         return blocking_iterator(self.astream(message, attach=attach, deps=deps, id=id))
 
-    async def astart(self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None) -> Turn[OutputT]:
+    async def astart(
+        self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None
+    ) -> Turn[OutputT]:
         """Send a message, and return once it is on disk. The turn goes on in the background."""
         return await self._start(await new_message(message, attach, id), deps)
 
-    def start(self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None) -> Turn[OutputT]:
+    def start(
+        self, message: str, *, attach: Attachments = (), deps: object = None, id: str | None = None
+    ) -> Turn[OutputT]:
         return blocking(self.astart(message, attach=attach, deps=deps, id=id))
 
     async def aturn(self) -> Turn[OutputT] | None:

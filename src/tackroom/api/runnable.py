@@ -4,16 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 from tackroom.api.binding import Binding
-from tackroom.api.threads import blocking
 from tackroom.api.deps import ANY, context_filter
+from tackroom.api.threads import blocking
 from tackroom.core.errors import UsageError, require_types
-from tackroom.journal.log import Journal
-from tackroom.sessions.queries import result_to_show
 from tackroom.journal.events import Standing
+from tackroom.journal.log import Journal
 from tackroom.sessions.answers import UserResponse
-from tackroom.sessions.assembly.spec import RunCallbacks
+from tackroom.sessions.queries import result_to_show
 from tackroom.sessions.result import Pending, Result
-from tackroom.sessions.service import StartRequest
 from tackroom.sessions.worker import work
 
 OutputT = TypeVar("OutputT")
@@ -39,7 +37,9 @@ class Runnable(Generic[OutputT]):
     def get(self, session: str) -> Result[OutputT]:
         return blocking(self.aget(session))
 
-    async def asessions(self, *, context: object = ANY, limit: int = 50, before: str | None = None) -> list[Result[OutputT]]:
+    async def asessions(
+        self, *, context: object = ANY, limit: int = 50, before: str | None = None
+    ) -> list[Result[OutputT]]:
         """This agent's sessions, newest first, starting after the session `before`.
 
         `context` keeps those whose context is that value or, for a mapping, has all of its entries.
@@ -62,7 +62,13 @@ class Runnable(Generic[OutputT]):
         return blocking(self.apending(context=context))
 
     async def aapprove(
-        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False, context: object = ANY
+        self,
+        id: str,
+        *,
+        by: str | None = None,
+        edit: Mapping[str, Any] | None = None,
+        always: Always = False,
+        context: object = ANY,
     ) -> Result[OutputT]:
         """Record an approval; `resume` or `work` then acts on it. A second answer raises `AlreadyAnswered`.
 
@@ -81,11 +87,19 @@ class Runnable(Generic[OutputT]):
         return await self._answer(id, UserResponse("approved", edit=edit, standing=standing, by=by), context)
 
     def approve(
-        self, id: str, *, by: str | None = None, edit: Mapping[str, Any] | None = None, always: Always = False, context: object = ANY
+        self,
+        id: str,
+        *,
+        by: str | None = None,
+        edit: Mapping[str, Any] | None = None,
+        always: Always = False,
+        context: object = ANY,
     ) -> Result[OutputT]:
         return blocking(self.aapprove(id, by=by, edit=edit, always=always, context=context))
 
-    async def adeny(self, id: str, reason: str = "", *, by: str | None = None, context: object = ANY) -> Result[OutputT]:
+    async def adeny(
+        self, id: str, reason: str = "", *, by: str | None = None, context: object = ANY
+    ) -> Result[OutputT]:
         """Refuse a call, or decline a question. The model reads `reason`."""
         return await self._answer(id, UserResponse("denied", reason, by=by), context)
 

@@ -154,14 +154,18 @@ class Workflow(Runnable[OutputT]):
     def run(self, *arguments: Any, key: str | None = None, **named: Any) -> Result[OutputT]:
         return blocking(self.arun(*arguments, key=key, **named))
 
-    async def aresume(self, session: str, *, limits: Limits | None = None, deps: object = None, context: object = None) -> Result[OutputT]:
+    async def aresume(
+        self, session: str, *, limits: Limits | None = None, deps: object = None, context: object = None
+    ) -> Result[OutputT]:
         """Go on after a crash, an answer, a sleep or a failure. A step whose failure ended it is tried again."""
         service = self._binding.service_for(caller_of(deps, context))
         overrides = Overrides().with_limits(limits)
         result = await service.resume(await service.find(session), RunCallbacks(), overrides=overrides)
         return self._binding.typed(result)
 
-    def resume(self, session: str, *, limits: Limits | None = None, deps: object = None, context: object = None) -> Result[OutputT]:
+    def resume(
+        self, session: str, *, limits: Limits | None = None, deps: object = None, context: object = None
+    ) -> Result[OutputT]:
         return blocking(self.aresume(session, limits=limits, deps=deps, context=context))
 
 

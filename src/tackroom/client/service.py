@@ -80,13 +80,17 @@ class RemoteSessionService:
     async def find(self, name: str) -> str:
         return (await self.describe(name)).session
 
-    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None) -> list[Result[Any]]:
+    async def list_sessions(
+        self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None
+    ) -> list[Result[Any]]:
         _require_no_context(context)
         query = {"project": await self._project_filter(), "before": await self.find(before) if before else None}
         found = await self._client.listed("/changes" if with_changes else "/sessions", query, limit)
         return self._client.parsed(list[Result[Any]], found)
 
-    async def list_pending(self, limit: int | None, before: str | None, context: str | None = None) -> list[tuple[Pending, str | None]]:
+    async def list_pending(
+        self, limit: int | None, before: str | None, context: str | None = None
+    ) -> list[tuple[Pending, str | None]]:
         _require_no_context(context)
         project = await self._project_filter()
         if before:

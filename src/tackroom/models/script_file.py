@@ -78,7 +78,9 @@ def reply_of(entry: object, where: str) -> ScriptedReply:
     usage = _usage(fields["usage"], f"{where}: usage") if "usage" in fields else None
     delay = _amount(fields.get("delay", 0), f"{where}: delay")
     pace = _amount(fields.get("pace", 0), f"{where}: pace")
-    return ScriptedReply(text=text, calls=tuple(calls), stop=stop, reasoning=reasoning, usage=usage, delay=delay, pace=pace)
+    return ScriptedReply(
+        text=text, calls=tuple(calls), stop=stop, reasoning=reasoning, usage=usage, delay=delay, pace=pace
+    )
 
 
 def _call(fields: dict[str, Any], where: str) -> ToolCall:

@@ -38,7 +38,13 @@ class UserResponse:
 
 
 async def record_answer(
-    store: Store, name: str, response: UserResponse, *, owner: tuple[str, str] | None = None, signed_in: bool = False, context: str | None = None
+    store: Store,
+    name: str,
+    response: UserResponse,
+    *,
+    owner: tuple[str, str] | None = None,
+    signed_in: bool = False,
+    context: str | None = None,
 ) -> Result[Any]:
     """Record an answer, and give its root's result. With `owner`, a project and an agent, no other's is taken.
 

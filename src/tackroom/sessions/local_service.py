@@ -182,7 +182,9 @@ class LocalSessionService:
         await journal.append(user_message(message), sync=True)
         return await queries.current_result(journal)
 
-    async def answer(self, item: str, response: UserResponse, *, signed_in: bool = False, context: str | None = None) -> Result[Any]:
+    async def answer(
+        self, item: str, response: UserResponse, *, signed_in: bool = False, context: str | None = None
+    ) -> Result[Any]:
         """Answer a pending item. An agent's service answers only for its own sessions.
 
         `signed_in`: a server has checked who answers. With `context`, only an item of a session that matches is found.
@@ -253,16 +255,28 @@ class LocalSessionService:
     async def follow_events(self, session: str, listener: Listener) -> None:
         await queries.follow(self.store, session, listener)
 
-    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None) -> list[Result[Any]]:
+    async def list_sessions(
+        self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None
+    ) -> list[Result[Any]]:
         project = await self.scope.listed_project(self.store)
         last = await self.find(before) if before else None
         return await queries.list_results(
-            self.store, project=project, limit=limit, agent=self._listed_agent, before=last, with_changes=with_changes, context=context
+            self.store,
+            project=project,
+            limit=limit,
+            agent=self._listed_agent,
+            before=last,
+            with_changes=with_changes,
+            context=context,
         )
 
-    async def list_pending(self, limit: int | None, before: str | None, context: str | None = None) -> list[tuple[Pending, str | None]]:
+    async def list_pending(
+        self, limit: int | None, before: str | None, context: str | None = None
+    ) -> list[tuple[Pending, str | None]]:
         project = await self.scope.listed_project(self.store)
-        items = await queries.list_pending(self.store, project=project, agent=self._listed_agent, limit=limit, before=before, context=context)
+        items = await queries.list_pending(
+            self.store, project=project, agent=self._listed_agent, limit=limit, before=before, context=context
+        )
         return [(item, None) for item in items]
 
     async def list_costs(self, by: CostGrouping, since: str) -> list[Spend]:

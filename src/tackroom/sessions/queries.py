@@ -81,9 +81,18 @@ async def get_result(store: Store, session: str) -> Result[Any]:
 
 
 async def list_results(
-    store: Store, *, project: str | None, limit: int, before: str | None, with_changes: bool = False, agent: str | None = None, context: str | None = None
+    store: Store,
+    *,
+    project: str | None,
+    limit: int,
+    before: str | None,
+    with_changes: bool = False,
+    agent: str | None = None,
+    context: str | None = None,
 ) -> list[Result[Any]]:
-    sessions = await store.index.newest(project=project, before=before, limit=limit, with_changes=with_changes, agent=agent, context=context)
+    sessions = await store.index.newest(
+        project=project, before=before, limit=limit, with_changes=with_changes, agent=agent, context=context
+    )
     return await results_to_show(store, [await Journal.open(store, session) for session in sessions])
 
 

@@ -18,10 +18,10 @@ from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base
 from tackroom.journal import events as e
 from tackroom.journal.contexts import DepsMark
-from tackroom.sessions.assembly.deps import new_marks, require_same_context
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
+from tackroom.sessions.assembly.deps import new_marks, require_same_context
 from tackroom.sessions.assembly.parts import Assembly
 from tackroom.sessions.assembly.resume_checks import require_root, spec_for_resume, with_session_settings
 from tackroom.sessions.assembly.spec import PASSED_IN, AgentSpec, RunCallbacks, RunContext

@@ -154,10 +154,14 @@ class SessionService(Protocol):
     async def follow_events(self, session: str, listener: Listener) -> None:
         """Pass every event to the listener, from the first until the session stops."""
 
-    async def list_sessions(self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None) -> list[Result[Any]]:
+    async def list_sessions(
+        self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None
+    ) -> list[Result[Any]]:
         """The newest sessions. With `context`, which is JSON, only those whose context matches it."""
 
-    async def list_pending(self, limit: int | None, before: str | None, context: str | None = None) -> list[tuple[Pending, str | None]]:
+    async def list_pending(
+        self, limit: int | None, before: str | None, context: str | None = None
+    ) -> list[tuple[Pending, str | None]]:
         """Each item, and why the user may not answer it, if so."""
 
     async def list_costs(self, by: CostGrouping, since: str) -> list[Spend]: ...

@@ -17,15 +17,14 @@ from tackroom.core.model import (
     BODY_VERSION,
     BYTES_PER_TOKEN,
     ModelInfo,
-    ModelRequest,
     Prompt,
     Purpose,
     Reply,
     messages_bytes,
     prompt_bytes,
 )
-from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
 from tackroom.journal.delta_writer import DeltaWriter
+from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.deltas import DeltaKind
 from tackroom.journal.storage.ledger import OverBudget

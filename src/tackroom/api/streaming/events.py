@@ -87,4 +87,13 @@ class Ended(Generic[OutputT]):
     cursor: str = field(default="", kw_only=True, compare=False, repr=False)
 
 
-StreamEvent = TextDelta | ReasoningDelta | TextRetracted | PartialOutput[OutputT] | CallStarted | CallEnded | Waiting | Ended[OutputT]
+StreamEvent = (
+    TextDelta
+    | ReasoningDelta
+    | TextRetracted
+    | PartialOutput[OutputT]
+    | CallStarted
+    | CallEnded
+    | Waiting
+    | Ended[OutputT]
+)

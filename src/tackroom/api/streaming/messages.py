@@ -112,7 +112,15 @@ class Transcript:
                 return self._reply(id, AssistantMessage((Text(event.text),)), created)
             case e.CallEnded() if event.call in self._open_calls:
                 self._open_calls.remove(event.call)
-                return Message(id, "tool", event.text, created=created, images=event.images, call_id=event.call, outcome=event.outcome)
+                return Message(
+                    id,
+                    "tool",
+                    event.text,
+                    created=created,
+                    images=event.images,
+                    call_id=event.call,
+                    outcome=event.outcome,
+                )
             case e.Checked() if self._answer is not None:
                 self._judge(self._answer, event)
         return None
@@ -152,4 +160,12 @@ def _imported(message: ModelMessage, place: int, created: str) -> Message[Any]:
             return Message(id, "assistant", message.text, created=created, calls=_calls_of(message))
         case ToolMessage():
             outcome: e.Outcome = "failed" if message.failed else "succeeded"
-            return Message(id, "tool", message.text, created=created, images=message.images, call_id=message.call_id, outcome=outcome)
+            return Message(
+                id,
+                "tool",
+                message.text,
+                created=created,
+                images=message.images,
+                call_id=message.call_id,
+                outcome=outcome,
+            )

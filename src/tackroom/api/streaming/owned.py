@@ -15,7 +15,9 @@ OutputT = TypeVar("OutputT")
 Drive = Callable[[RunCallbacks], Coroutine[Any, Any, Result[OutputT]]]
 
 
-async def streamed(drive: Drive[OutputT], output: TypeAdapter[Any] | None) -> AsyncGenerator[StreamEvent[OutputT], None]:
+async def streamed(
+    drive: Drive[OutputT], output: TypeAdapter[Any] | None
+) -> AsyncGenerator[StreamEvent[OutputT], None]:
     """Drive a session and yield its events. A slow reader never holds it up."""
     queue: asyncio.Queue[StreamEvent[OutputT] | None] = asyncio.Queue()
     translator = Translator(output)

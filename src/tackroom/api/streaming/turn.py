@@ -122,7 +122,11 @@ async def start_turn(
 
 
 async def find_turn(
-    binding: Binding[OutputT], caller: Caller, session: str, *, is_wanted: Callable[[int, UserSaid], bool] = lambda *_: False
+    binding: Binding[OutputT],
+    caller: Caller,
+    session: str,
+    *,
+    is_wanted: Callable[[int, UserSaid], bool] = lambda *_: False,
 ) -> Turn[OutputT]:
     """The turn of the first message that is wanted, or else the session's latest turn."""
     boundaries = TurnBoundaries()

@@ -43,7 +43,9 @@ class Deltas:
 
     async def after(self, session: str, request: int, kind: DeltaKind, known: int) -> str:
         """What a request has streamed of one kind, but for the first `known` characters."""
-        sql = "SELECT stop, content FROM deltas WHERE session = ? AND request = ? AND kind = ? AND stop > ? ORDER BY stop"
+        sql = (
+            "SELECT stop, content FROM deltas WHERE session = ? AND request = ? AND kind = ? AND stop > ? ORDER BY stop"
+        )
         parts = []
         for stop, content in await self._database.fetch(sql, (session, request, kind, known), retry=True):
             # Rows overlap where a write landed and was then made again.

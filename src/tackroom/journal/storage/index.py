@@ -181,7 +181,14 @@ class Index:
         return found[0] if found else None
 
     async def newest(
-        self, *, project: str | None, before: str | None, limit: int, with_changes: bool = False, agent: str | None = None, context: str | None = None
+        self,
+        *,
+        project: str | None,
+        before: str | None,
+        limit: int,
+        with_changes: bool = False,
+        agent: str | None = None,
+        context: str | None = None,
     ) -> list[str]:
         filters = {
             "project = ?": project,
@@ -238,7 +245,9 @@ class Index:
         sql = f"SELECT id, session FROM requests WHERE id >= ? AND id < ?{in_context} LIMIT 5"
         return dict(await self._rows(sql, (*prefix_range(prefix), *terms)))
 
-    async def asking(self, *, project: str | None, agent: str | None, up_to: str | None, context: str | None = None) -> list[str]:
+    async def asking(
+        self, *, project: str | None, agent: str | None, up_to: str | None, context: str | None = None
+    ) -> list[str]:
         """Sessions with an unanswered item, newest first, and none newer than the session `up_to`.
 
         A child counts as its root's agent's.

@@ -84,7 +84,11 @@ def _mark(holder: str, origin: DepsOrigin, fingerprint: "Fingerprint | None", sa
 
 
 def _require_fit(
-    state: State, mark: DepsMark, offered: "tuple[DepsOrigin, Fingerprint | None] | None", spec: AgentSpec, caller: Caller
+    state: State,
+    mark: DepsMark,
+    offered: "tuple[DepsOrigin, Fingerprint | None] | None",
+    spec: AgentSpec,
+    caller: Caller,
 ) -> None:
     if offered:
         origin, fingerprint = offered
