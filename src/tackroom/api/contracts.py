@@ -1,19 +1,19 @@
 """Building a contract from a program's input and output types, check functions and rubric."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PydanticUserError, TypeAdapter
 
-from tackroom.api.threads import invoke
+from tackroom.api.threads import in_order
 from tackroom.config.lint import lint_schemas
 from tackroom.contract.answer import CheckFunction
 from tackroom.core.checks import Evidence
 from tackroom.core.config.agent import AgentConfig, RubricConfig, as_judge
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
+from tackroom.harness.callables import Callee, name_of
 from tackroom.harness.signature import LeanSchema
 from tackroom.sessions.assembly.spec import AgentSpec
 
@@ -52,22 +52,25 @@ def named_checks(checks: Sequence[Any]) -> dict[str, CheckFunction]:
     for number, check in enumerate(checks, start=1):
         if not callable(check):
             raise UsageError(f"{check!r} cannot be a check. Give a command, or a function of the output.")
-        name = getattr(check, "__name__", "")
+        name = name_of(check)
         named[name if name.isidentifier() and name not in named else f"check {number}"] = _as_check(check)
     return named
 
 
 def _as_check(function: Any) -> CheckFunction:
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = Callee(function).parameters
     except ValueError:
         parameters = []
-    positional = [each for each in parameters if each.kind < each.VAR_POSITIONAL and each.default is each.empty]
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    takes_evidence = sum(each.default is each.empty for each in named) > 1
+    call = in_order(function)
 
     async def check(value: Any, evidence: Evidence) -> Any:
-        if len(positional) > 1:
-            return await invoke(function, value, evidence)
-        return await invoke(function, value)
+        verdict = await (call(value, evidence) if takes_evidence else call(value))
+        if getattr(verdict, "shape", ()):
+            raise TypeError("it returned an array, which is neither true nor false. Return its .all(), or a reason.")
+        return verdict
 
     return check
 

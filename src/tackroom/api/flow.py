@@ -5,19 +5,19 @@ import json
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from datetime import timedelta
-from functools import wraps
+from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError
 
-from tackroom.api.functions import DeclaredTool, FunctionTool, ToolOptions
+from tackroom.api.functions import DeclaredTool, FunctionTool
 from tackroom.api.runnable import Runnable
-from tackroom.api.threads import invoke
+from tackroom.api.values import NoFaithfulForm, faithful_json
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.tool import Handoff, Intent, Tool, ToolSpec
+from tackroom.core.tool import Handoff, Intent, OutcomeUnknown, Tool, ToolResult, ToolSpec
 from tackroom.core.util.text import describe_errors
 from tackroom.core.util.units import parse_duration
 from tackroom.journal.state.calls import PastCall
@@ -56,7 +56,7 @@ class Flow:
     def __init__(self, engine: WorkflowEngine, deps: object) -> None:
         self._engine = engine
         self._deps = deps
-        self._tools: dict[object, tuple[Tool, TypeAdapter[Any]]] = {}
+        self._tools: dict[object, _FunctionStep] = {}
 
     @property
     def session(self) -> str:
@@ -70,22 +70,27 @@ class Flow:
 
     def call(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Step[Any]:
         """Call a tool, or raise `StepFailed`. Its value comes back through JSON, as its annotated type."""
-        if function not in self._tools:
-            self._tools[function] = _as_step(function, self._deps)
-        tool, returns = self._tools[function]
+        # A partial or a callable object may be new at each call, or have no hash, so only functions are remembered.
+        is_lasting = inspect.isroutine(function) or isinstance(function, DeclaredTool)
+        tool = self._tools.get(function) if is_lasting else None
+        if tool is None:
+            tool = _FunctionStep(function, self._deps)
+        if is_lasting:
+            self._tools[function] = tool
+        returns = tool.returns
         names = list(tool.spec.parameters["properties"])
         if len(arguments) > len(names):
             raise UsageError(f"{tool.spec.name} takes {len(names)} arguments, and was given {len(arguments)}.")
 
         id = self._engine.next_id()
-        text = _as_json(dict(zip(names, arguments, strict=False)) | named)
+        text = _as_json(dict(zip(names, arguments, strict=False)) | tool.as_arguments(named))
 
         async def value() -> Any:
             past = _succeeded(id, await self._engine.step(id, tool, text))
             if past.answered and past.answered.answer == "done":
                 return await self._lost_value(id, past.tool, past.answered.text, returns)
             try:
-                return returns.validate_json(past.result)
+                return returns.validate_json(past.result, by_name=True)
             except ValidationError as error:
                 problems = describe_errors(error.errors())
                 raise UsageError(f"{id} ({past.tool}) gave a value that is not of its type: {problems}.") from None
@@ -193,20 +198,32 @@ def _as_json(arguments: Mapping[str, Any]) -> str:
         raise UsageError(f"A step's arguments must be plain data: {error}. Pass other objects through deps=.") from None
 
 
-def _as_step(given: Callable[..., Any], deps: object) -> tuple[Tool, TypeAdapter[Any]]:
-    # It refuses what can be no tool, by the function's own name.
-    FunctionTool(given, deps)
-    declared = given if isinstance(given, DeclaredTool) else DeclaredTool(given, ToolOptions())
-    annotation = inspect.signature(declared.function, eval_str=True).return_annotation
-    try:
-        returns: TypeAdapter[Any] = TypeAdapter(Any if annotation is inspect.Signature.empty else annotation)
-    except PydanticUserError:
-        raise UsageError(
-            f"A step's value is kept as JSON, which cannot hold {annotation!r}. Return plain data."
-        ) from None
+class _FunctionStep(FunctionTool):
+    """A function as a workflow's step. Its result is always JSON, which the workflow's code reads back."""
 
-    @wraps(declared.function)
-    async def as_json(**arguments: Any) -> str:
-        return to_json(await invoke(declared.function, **arguments), fallback=str).decode()
+    @cached_property
+    def returns(self) -> TypeAdapter[Any]:
+        annotation = self._signature.returns
+        try:
+            adapter: TypeAdapter[Any] = TypeAdapter(annotation)
+            adapter.rebuild(_types_namespace=self._signature.callee.namespace)
+        except PydanticUndefinedAnnotation:
+            return TypeAdapter(Any)
+        except PydanticUserError:
+            raise UsageError(
+                f"A step's value is kept as JSON, which cannot hold {annotation!r}. Return plain data."
+            ) from None
+        return adapter
 
-    return FunctionTool(DeclaredTool(as_json, declared.options), deps), returns
+    def as_arguments(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        return self._signature.as_arguments(named)
+
+    def _result(self, value: object) -> ToolResult:
+        try:
+            return ToolResult(faithful_json(value))
+        except NoFaithfulForm as problem:
+            text = f"It has run, but what it returned cannot be kept: {problem}. Return plain data."
+            # A resume tries a failed step again, which would repeat this one's effect.
+            if self.effect == "outside":
+                raise OutcomeUnknown(text) from None
+            return ToolResult(text, failed=True)

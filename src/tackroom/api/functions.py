@@ -7,18 +7,18 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import update_wrapper
+from dataclasses import dataclass, replace
+from functools import partial, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from pydantic_core import to_json
-
 from tackroom.api.threads import invoke
+from tackroom.api.values import NoFaithfulForm, faithful_json
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Image
 from tackroom.core.tool import CallContext, Effect, Intent, OutcomeUnknown, Tool, ToolResult, ToolSpec
 from tackroom.core.util.units import parse_duration
+from tackroom.harness.callables import LOCAL_TYPES, Callee, layers, local_types, name_of
 from tackroom.harness.images import image_of
 from tackroom.harness.signature import Signature
 
@@ -30,7 +30,7 @@ DepsT = TypeVar("DepsT", covariant=True)
 
 
 def tool_result_of(value: object) -> ToolResult:
-    """A function's return value as a tool result.
+    """A function's return value as a tool result. Raises `NoFaithfulForm`.
 
     A Pillow image, or the bytes of an image file, is shown as an image: alone, or in a list beside other values.
     """
@@ -69,11 +69,7 @@ def _image_in(value: object) -> Image | str | None:
 
 
 def _text(value: object) -> str:
-    """A value as text. The tool has had its effect, so one that JSON cannot hold must not make it a failure."""
-    try:
-        return value if isinstance(value, str) else to_json(value, fallback=str).decode()
-    except ValueError:
-        return repr(value)
+    return value if isinstance(value, str) else faithful_json(value)
 
 
 @dataclass(frozen=True)
@@ -105,6 +101,7 @@ class DeclaredTool(Generic[P, R]):
 
     def __init__(self, function: Callable[P, R], options: ToolOptions) -> None:
         update_wrapper(self, function)
+        self.__name__ = name_of(function)
         self.function = function
         self.options = options
 
@@ -112,11 +109,31 @@ class DeclaredTool(Generic[P, R]):
         return self.function(*arguments, **named)
 
     def __get__(self, instance: object, owner: type | None = None) -> "DeclaredTool[..., R]":
-        return self if instance is None else DeclaredTool(self.function.__get__(instance, owner), self.options)
+        # A partial or a callable object that is kept in a class takes no `self`.
+        if instance is None or isinstance(self.function, partial) or not hasattr(self.function, "__get__"):
+            return self
+        bound = DeclaredTool(self.function.__get__(instance, owner), self.options)
+        setattr(bound, LOCAL_TYPES, getattr(self, LOCAL_TYPES, {}))
+        return bound
+
+
+def options_of(function: Callable[..., Any]) -> ToolOptions:
+    """The options of a tool, also behind a partial or a decorator, which must not shed its `ask`."""
+    return next((each.options for each in layers(function) if isinstance(each, DeclaredTool)), ToolOptions())
 
 
 @overload
-def tool(function: Callable[P, R], /) -> DeclaredTool[P, R]: ...
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    idempotent: bool = False,
+    read_only: bool = False,
+    ask: bool | Callable[..., Any] = False,
+    timeout: float | str | None = None,
+) -> DeclaredTool[P, R]: ...
 
 
 @overload
@@ -132,7 +149,7 @@ def tool(
 
 
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Say how a function behaves as a tool.
+    """Say how a function behaves as a tool. Around another tool, it changes only the options that it is given.
 
     Args:
         name: What the model calls it. By default, the function's name.
@@ -144,8 +161,15 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """
     if function is not None and not callable(function):
         raise UsageError(f"tool() takes its options by name. Write @tool(name={function!r}).")
-    chosen = ToolOptions(**options)
-    return DeclaredTool(function, chosen) if function else lambda function: DeclaredTool(function, chosen)
+    # A wrong option is an error on this line, and not where the decorator is applied.
+    ToolOptions(**options)
+
+    def declare(function: Callable[..., Any]) -> DeclaredTool[..., Any]:
+        declared = DeclaredTool(function, replace(options_of(function), **options))
+        setattr(declared, LOCAL_TYPES, local_types(function))
+        return declared
+
+    return declare if function is None else declare(function)
 
 
 class FunctionTool(Tool):
@@ -154,23 +178,27 @@ class FunctionTool(Tool):
     def __init__(self, given: Callable[..., Any], deps: object) -> None:
         if not callable(given):
             raise UsageError(f"{given!r} cannot be a tool. Pass the function itself, without calling it.")
-        declared = given if isinstance(given, DeclaredTool) else DeclaredTool(given, ToolOptions())
-        self._function = declared.function
-        self._options = declared.options
+        self._function = given.function if isinstance(given, DeclaredTool) else given
+        self._options = options_of(given)
         self._deps = deps
         options = self._options
-        self._signature = Signature(self._function, supplied=Call, name=options.name, description=options.description)
+        self._signature = Signature(given, supplied=Call, name=options.name, description=options.description)
         self._timeout = None if options.timeout is None else parse_duration(options.timeout)
-        if inspect.isgeneratorfunction(self._function) or inspect.isasyncgenfunction(self._function):
+        if self._signature.callee.is_generator:
             raise UsageError(f"Tool '{self.spec.name}' is a generator, so calling it would do nothing. Return a value.")
         if callable(options.ask):
-            arguments = self.spec.parameters["properties"]
+            arguments = self._for_ask(self.spec.parameters["properties"])
+            asking = Callee(options.ask)
             try:
-                inspect.signature(options.ask).bind(**_accepted_arguments(options.ask, arguments))
+                inspect.Signature(asking.parameters).bind(**_accepted_arguments(asking, arguments))
             except TypeError as error:
                 raise UsageError(
                     f"The `ask` of tool '{self.spec.name}' is {error}. It is given, by name: {', '.join(arguments)}."
                 ) from None
+
+    def _for_ask(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """What the function will get, so an `ask` that was written for it also serves a partial of it."""
+        return self._signature.callee.fixed | self._signature.as_parameters(arguments)
 
     @property
     def spec(self) -> ToolSpec:
@@ -189,27 +217,37 @@ class FunctionTool(Tool):
         ask = self._options.ask
         if not callable(ask):
             return Intent(asks=bool(ask))
-        return Intent(
-            asks=bool(await asyncio.wait_for(invoke(ask, **_accepted_arguments(ask, arguments)), ASK_SECONDS))
-        )
+        accepted = _accepted_arguments(Callee(ask), self._for_ask(arguments))
+        return Intent(asks=bool(await asyncio.wait_for(invoke(ask, **accepted), ASK_SECONDS)))
 
     async def run(self, arguments: Mapping[str, Any], context: CallContext) -> ToolResult:
         supplied = dict.fromkeys(self._signature.supplied, Call(self._deps, context.key, context.session))
         try:
             async with asyncio.timeout(self._timeout):
-                value = await invoke(self._function, **arguments, **supplied)
+                positional, named = self._signature.for_call({**arguments, **supplied})
+                value = await invoke(self._function, *positional, **named)
         except Exception as error:
             if self.effect == "none" or not _may_have_arrived(error, set()):
                 raise
             why = f"{type(error).__name__}: {error}".removesuffix(": ")
             raise OutcomeUnknown(f"It timed out or lost its connection ({why}), and may have taken effect.") from error
-        return tool_result_of(value)
+        return self._result(value)
+
+    def _result(self, value: object) -> ToolResult:
+        try:
+            return tool_result_of(value)
+        except NoFaithfulForm as problem:
+            # A model takes a failure to mean that nothing happened, and would call again.
+            effect = "" if self.effect == "none" else " and has had its effect, so do not repeat the call"
+            return ToolResult(f"The tool has run{effect}. What it returned cannot be shown: {problem}.", failed=True)
 
 
-def _accepted_arguments(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    parameters = inspect.signature(function).parameters
-    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    return {name: value for name, value in arguments.items() if takes_all or name in parameters}
+def _accepted_arguments(callee: Callee, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that it takes. What a partial has fixed stays so, whatever the model calls its own arguments."""
+    names = {each.name for each in callee.parameters}
+    if any(each.kind is each.VAR_KEYWORD for each in callee.parameters):
+        names = arguments.keys() - callee.fixed.keys()
+    return {name: value for name, value in arguments.items() if name in names}
 
 
 def _may_have_arrived(error: BaseException | None, seen: set[int]) -> bool:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, get_args
 
 from tackroom.api.permissions import as_sequence
-from tackroom.api.threads import invoke
+from tackroom.api.threads import in_order
 from tackroom.config.lint import lint_hooks
 from tackroom.core.errors import UsageError, did_you_mean
 from tackroom.core.frozen import frozen
 from tackroom.core.hooks import HookConfig, HookEvent, HookPoint
 from tackroom.core.util.units import parse_duration
+from tackroom.harness.callables import name_of
 from tackroom.sessions.assembly.spec import AgentSpec
 
 
@@ -42,10 +42,10 @@ def with_hooks(spec: AgentSpec, given: Hooks | None) -> AgentSpec:
         for hook in (each if isinstance(each, Hook) else Hook(each) for each in as_sequence(hooks)):
             if callable(hook.run):
                 # With the agent's name, so that a child's hook never stands in for its parent's.
-                name = f"{config.name}.{getattr(hook.run, '__name__', 'hook')}"
+                name = f"{config.name}.{name_of(hook.run) or 'hook'}"
                 if name in functions:
                     name += f"#{len(functions) + 1}"
-                functions[name] = partial(invoke, hook.run)
+                functions[name] = in_order(hook.run)
             elif isinstance(hook.run, str) and hook.run.strip():
                 name = hook.run
             else:

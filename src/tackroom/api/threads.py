@@ -9,7 +9,10 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from concurrent.futures import wait as wait_for
+from functools import partial
 from typing import Any, TypeVar
+
+from tackroom.harness.callables import Callee
 
 T = TypeVar("T")
 _per_thread = threading.local()
@@ -25,6 +28,20 @@ async def invoke(function: Callable[..., Any], /, *arguments: Any, **named: Any)
         if (task := asyncio.current_task()) is None or task.cancelling():
             raise
         raise TimeoutError("something that it waited for was cancelled") from error
+
+
+def in_order(function: Callable[..., Any]) -> Callable[..., Coroutine[Any, Any, Any]]:
+    """A user's function as an async one that takes its arguments in order, whichever others a partial has bound."""
+    try:
+        callee = Callee(function)
+    except (TypeError, ValueError):
+        return partial(invoke, function)
+
+    async def call(*values: Any) -> Any:
+        positional, named = callee.in_order(*values)
+        return await invoke(function, *positional, **named)
+
+    return call
 
 
 async def _invoke(function: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
