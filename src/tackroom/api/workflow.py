@@ -19,6 +19,7 @@ from tackroom.api.hooks import Hooks, with_hooks
 from tackroom.api.permissions import Permissions, as_sequence, policy_config
 from tackroom.api.runnable import Runnable
 from tackroom.api.threads import blocking
+from tackroom.api.values import faithful_json
 from tackroom.config.lint import lint_rules
 from tackroom.config.overrides import Overrides
 from tackroom.contract.answer import AnswerContract
@@ -76,8 +77,7 @@ class Workflow(Runnable[OutputT]):
 
     def _agent_spec(self, settings: WorkflowSettings) -> AgentSpec:
         spec = self._signature.spec
-        annotation = inspect.signature(self._function, eval_str=True).return_annotation
-        adapter, schema = adapter_and_schema(Any if annotation is inspect.Signature.empty else annotation, "output")
+        adapter, schema = adapter_and_schema(self._signature.returns, "output")
         functions = named_checks(as_sequence(settings.get("checks", ())))
         config = AgentConfig(
             "",
@@ -117,13 +117,15 @@ class Workflow(Runnable[OutputT]):
 
     async def _code(self, engine: WorkflowEngine) -> str:
         state = engine.run.state
-        arguments = self._valid(json.loads(state.conversation.input or "{}"))
-        value = await self._function(**arguments, **dict.fromkeys(self._signature.supplied, Flow(engine, self._deps)))
-        return value if isinstance(value, str) and state.config.contract.output is None else to_json(value).decode()
+        arguments = self._valid(json.loads(state.conversation.input or "{}"), self._signature.validate)
+        supplied = dict.fromkeys(self._signature.supplied, Flow(engine, self._deps))
+        positional, named = self._signature.for_call({**arguments, **supplied})
+        value = await self._function(*positional, **named)
+        return value if isinstance(value, str) and state.config.contract.output is None else faithful_json(value)
 
-    def _valid(self, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    def _valid(self, arguments: Mapping[str, Any], validate: Callable[..., Mapping[str, Any]]) -> Mapping[str, Any]:
         try:
-            return self._signature.validate(arguments)
+            return validate(arguments)
         except InvalidArguments as error:
             raise UsageError(f"The input does not fit the workflow '{self.name}': {error}.") from None
 
@@ -132,7 +134,8 @@ class Workflow(Runnable[OutputT]):
         names = list(self._signature.spec.parameters["properties"])
         if len(arguments) > len(names):
             raise UsageError(f"The workflow '{self.name}' takes: {', '.join(names) or 'no arguments'}.")
-        given = self._valid(dict(zip(names, arguments, strict=False)) | named)
+        named = self._signature.as_arguments(named)
+        given = self._valid(dict(zip(names, arguments, strict=False)) | named, self._signature.validate_objects)
         stated = {name: value for name, value in given.items() if name in named or name in names[: len(arguments)]}
         return await self._start(StartRequest(with_input(self.name, stated), key=key), RunCallbacks())
 
