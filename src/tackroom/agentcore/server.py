@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 import re
-import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from tackroom.api.agent import Agent
 from tackroom.api.stream import Ended, StreamEvent, streamed
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
 from tackroom.core.util.network import authority, is_loopback
+from tackroom.core.util.signals import on_signals
 from tackroom.core.util.sse import comment_bytes, event_bytes
 from tackroom.sessions.assembly.spec import RunCallbacks
 from tackroom.sessions.result import Result
@@ -61,7 +61,7 @@ async def serve(
         app.middlewares.append(_refuse_other_sites)
     runner = web.AppRunner(app, access_log=None)
     ending = asyncio.Event()
-    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, ending.set)
+    on_signals("SIGTERM", lambda _: ending.set())
     await runner.setup()
     try:
         try:

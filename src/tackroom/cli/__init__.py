@@ -14,6 +14,11 @@ def main() -> None:
     gc.set_threshold(50_000)
     # It would also search them several times over as Python exits.
     atexit.register(gc.freeze)
+    if sys.platform == "win32":
+        # Into a pipe or a file Windows would write its legacy code page, which lacks most characters.
+        for stream in (sys.stdout, sys.stderr):
+            if reconfigure := getattr(stream, "reconfigure", None):
+                reconfigure(encoding="utf-8", errors="replace")
     if debugging := os.environ.get("TACKROOM_DEBUG"):
         import logging
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,6 +12,7 @@ from tackroom.cli.render.output import Printer, print_json
 from tackroom.control.plane import ControlPlane
 from tackroom.control.scheduling.runner import run_on_worker
 from tackroom.core.errors import UsageError
+from tackroom.core.util.signals import on_signals
 from tackroom.fleet.runner import run_submitted
 from tackroom.runtime.open_file_limit import allow_many_files
 from tackroom.sessions.opening import require_fleet_extra
@@ -55,8 +55,7 @@ def work_for_fleet(
     async def work() -> None:
         loop = asyncio.get_running_loop()
         loop.set_default_executor(ThreadPoolExecutor(concurrency * len(pools) + 4))
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, worker.shutdown.set)
+        on_signals("SIGTERM SIGINT", lambda _: worker.shutdown.set())
         await worker.run(await connect(), drain, heartbeat, announce)
 
     worker = Worker(store, run_session, pools, concurrency)

@@ -187,19 +187,18 @@ def input_of(given: str) -> Any:
 async def until_terminated(work: "Coroutine[Any, Any, int]") -> int:
     """The exit code of work in a throwaway sandbox. A signal to end cancels it, so that it still cleans up."""
     import asyncio
-    import signal
+
+    from tackroom.core.util.signals import on_signals
 
     task = asyncio.current_task()
     assert task
 
-    def end() -> None:
+    def end(_: int) -> None:
         # A terminal that closes sends its signal twice, and the second must not cut the cleaning up short.
         if not task.cancelling():
             task.cancel()
 
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            asyncio.get_running_loop().add_signal_handler(number, end)
+    on_signals("SIGTERM SIGHUP", end, unless_ignored=True)
     try:
         return await work
     except asyncio.CancelledError:

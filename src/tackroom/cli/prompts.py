@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-import termios
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -36,7 +35,7 @@ async def prompt_for_pending(answer: Answer, state: State, printer: Printer, pro
     print_pending(printer, item)
     if prompt is None:
         # What was typed before the question appeared is no answer to it.
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        _discard_typed_ahead()
     while True:
         try:
             if (reply := await _reply(item, prompt or on_stdin, printer)) is None:
@@ -91,8 +90,27 @@ async def _choose(prompt: Prompt, question: str, choices: tuple[str, ...]) -> st
             return chosen[0]
 
 
+def _discard_typed_ahead() -> None:
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
 async def _read_line() -> str:
     """Read a line of stdin. Unlike `input`, it can be cancelled, for when another process answers first."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        # An event loop cannot watch a Windows console. So this can be cancelled only until the first key.
+        while not msvcrt.kbhit():
+            await asyncio.sleep(0.05)
+        return input().strip()
     loop = asyncio.get_running_loop()
     typed = asyncio.Event()
     loop.add_reader(sys.stdin, typed.set)

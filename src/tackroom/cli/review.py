@@ -1,7 +1,6 @@
 """Helpers for merging or applying a change: confirming its edits to tests, and handling signals safely."""
 
 import asyncio
-import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -10,6 +9,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer
 from tackroom.cli.render.summary import print_diff, print_proof
+from tackroom.core.util.signals import on_signals
 from tackroom.record.formatting import shortened
 from tackroom.record.proof import NEEDS_REVIEW
 from tackroom.sessions.result import Result
@@ -33,9 +33,7 @@ def run_with_signal_guard(work: Coroutine[Any, Any, T]) -> T:
                 task.cancel()
             received.append(number)
 
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-            if signal.getsignal(number) != signal.SIG_IGN:
-                asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        on_signals("SIGINT SIGTERM SIGHUP SIGQUIT", stop, unless_ignored=True)
         return await work
 
     try:

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from tackroom.core.errors import Hint, UsageError
+from tackroom.core.util.durability import sync_descriptor
 from tackroom.core.util.home import tackroom_home
 from tackroom.models.price_format import PriceRow, PriceTable
 
@@ -74,7 +75,7 @@ def save(table: PriceTable, path: Path) -> None:
         with open(descriptor, "w", encoding="utf-8") as file:
             json.dump({"version": _FORMAT, "table": table}, file)
             file.flush()
-            os.fsync(descriptor)
+            sync_descriptor(descriptor)
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -8,11 +8,13 @@ already there keeps its own mode, because it may be a directory that has other u
 import json
 import os
 import stat
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from tackroom.core.errors import StoreError
+from tackroom.core.util.durability import sync_descriptor
 
 # Nothing may be written in TACKROOM_HOME outside these.
 DIRECTORIES = (
@@ -30,6 +32,11 @@ def make_private(home: Path) -> None:
     """Create the directories under `home`, for their owner alone. Call it before anything is written there."""
     try:
         home.mkdir(mode=_OWNER_ONLY, parents=True, exist_ok=True)
+        if sys.platform == "win32" or not hasattr(os, "geteuid"):
+            # Windows has no such owners or modes. There Python turns this mode into a list of who has access.
+            for name in DIRECTORIES:
+                (home / name).mkdir(mode=_OWNER_ONLY, exist_ok=True)
+            return
         # The owner of the home could replace any directory in it, and so is trusted already.
         owners = {os.geteuid(), home.stat().st_uid}
         for name in DIRECTORIES:
@@ -84,7 +91,7 @@ def write_private(home: Path, path: Path, content: dict[str, Any]) -> None:
         with tempfile.NamedTemporaryFile("w", dir=path.parent, suffix=".new", delete=False) as file:
             json.dump({**content, "version": VERSION}, file)
             file.flush()
-            os.fsync(file.fileno())
+            sync_descriptor(file.fileno())
         os.replace(file.name, path)
     except OSError as error:
         raise StoreError(f"Cannot write {path}: {error.strerror}. Check TACKROOM_HOME and its disk.") from None

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from tackroom.core.frozen import frozen
+from tackroom.runtime.host import require_posix
 
 # Git's file modes.
 FILE = b"100644"
@@ -23,7 +24,6 @@ EXECUTABLE = b"100755"
 LINK = b"120000"
 REGULAR = (FILE, EXECUTABLE)
 
-_DIRECTORY_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL, errno.ENAMETOOLONG)
 _READ_BY_GIT = (".gitignore", ".gitattributes", "HEAD", "commondir")
 
@@ -41,11 +41,13 @@ class TreeEntry:
 def _open_parent(root: Path, path: bytes) -> Iterator[tuple[int, bytes]]:
     """Yield a descriptor of the directory that holds `path`, and the last part of `path`."""
     *directories, name = path.split(b"/")
-    descriptor = os.open(root, _DIRECTORY_FLAGS)
+    require_posix()
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    descriptor = os.open(root, flags)
     try:
         for directory in directories:
             outer = descriptor
-            descriptor = os.open(directory, _DIRECTORY_FLAGS, dir_fd=descriptor)
+            descriptor = os.open(directory, flags, dir_fd=descriptor)
             os.close(outer)
         yield descriptor, name
     finally:

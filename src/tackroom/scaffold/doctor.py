@@ -20,6 +20,7 @@ from tackroom.runtime.backends import backend_named
 from tackroom.runtime.egress.ca_bundle import company_certificates
 from tackroom.runtime.egress.vault import Vault
 from tackroom.runtime.git.project import find_project
+from tackroom.runtime.host import GET_ONE_ON_WINDOWS, NO_SANDBOX_ON_WINDOWS, is_posix
 from tackroom.runtime.sandbox.limits import amount
 from tackroom.scaffold.model_check import check_model
 from tackroom.sessions.assembly.models import converse_for
@@ -32,7 +33,7 @@ async def diagnose(home: Path, directory: Path, overrides: Overrides) -> list[Fi
     async def store() -> str:
         url = database_url()
         open_store(home, url).close()
-        location = f"{home}, in directories that are closed to other users"
+        location = f"{home}, in directories that are closed to other users" if is_posix() else str(home)
         return f"PostgreSQL, with working files in {location}" if url else location
 
     async def project() -> str:
@@ -50,7 +51,7 @@ async def diagnose(home: Path, directory: Path, overrides: Overrides) -> list[Fi
         return " ".join(["The manifest is trusted, and each secret can be read.", *warnings(config)])
 
     findings = [Finding("tackroom", True, f"{VERSION} on Python {platform.python_version()}")]
-    findings += [await _run_check("store", store), *await backend_named(_sandbox(directory, overrides)).diagnose()]
+    findings += [await _run_check("store", store), *await _sandbox_findings(directory, overrides)]
     for name, check in (("project", project), ("manifest", manifest), ("grants", grants)):
         findings.append(await _run_check(name, check))
         if not findings[-1].ok:
@@ -59,6 +60,12 @@ async def diagnose(home: Path, directory: Path, overrides: Overrides) -> list[Fi
     if not all(finding.ok for finding in findings if finding.name.startswith("model")):
         return findings
     return findings + _own_limits(directory, overrides) + await _connectors(home, directory, overrides)
+
+
+async def _sandbox_findings(directory: Path, overrides: Overrides) -> tuple[Finding, ...]:
+    if not is_posix():
+        return (Finding("sandbox", False, NO_SANDBOX_ON_WINDOWS, GET_ONE_ON_WINDOWS),)
+    return await backend_named(_sandbox(directory, overrides)).diagnose()
 
 
 def _own_limits(directory: Path, overrides: Overrides) -> list[Finding]:

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import signal
 import socket
 import sys
 from collections.abc import Callable, Iterator
@@ -27,6 +26,7 @@ from tackroom.core.config.notify import is_webhook_address
 from tackroom.core.errors import TackroomError, UsageError
 from tackroom.core.util.home import current_user
 from tackroom.core.util.network import authority
+from tackroom.core.util.signals import on_signals
 from tackroom.journal.storage.store import Store
 from tackroom.runtime.open_file_limit import allow_many_files
 from tackroom.server import api, console, public_routes
@@ -132,8 +132,7 @@ async def serve(
                     task.cancel()
             leave.set()
 
-        for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, on_signal)
+        on_signals("SIGTERM SIGINT", lambda _: on_signal())
         async with running(plane, deployment, settings.policy, settings.oidc_max_age):
             on_ready(url, await tokens.admin_link(plane, current_user(), again=False))
             answering = asyncio.create_task(server.serve([listener]))

@@ -15,6 +15,7 @@ from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, print_json
 from tackroom.cli.server_url import SERVER
 from tackroom.core.errors import Hint, TackroomError
+from tackroom.runtime.host import require_posix
 
 _FILES = {
     "calc.py": "def add(a, b):\n    return a - b\n",
@@ -40,6 +41,7 @@ _TIMEOUT_SECONDS = 60
 
 def demo(as_json: o.Json = False) -> None:
     """See a denial, an approval, a SIGKILL, a resume and an accepted change. It needs no key and leaves nothing."""
+    require_posix()
     with tempfile.TemporaryDirectory(prefix="tackroom-demo-") as directory:
         result = _Demo(Path(directory).resolve(), as_json).play()
     if as_json:

@@ -1,7 +1,6 @@
 """`memory`: listing, editing, deleting and exporting agents' memories."""
 
 import os
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +11,7 @@ from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, one_line, print_json
 from tackroom.cli.services import locate
 from tackroom.core.errors import Hint, UsageError
-from tackroom.core.util.text import UTF8_BOM
+from tackroom.core.util.text import UTF8_BOM, shell_word
 
 if TYPE_CHECKING:
     from tackroom.retrieval.memory.storage import AnyMemoryStore
@@ -129,6 +128,6 @@ def _in_editor(text: str) -> str:
     with tempfile.TemporaryDirectory(prefix="tackroom-") as directory:
         file = Path(directory, "memory.txt")
         file.write_text(text + "\n", encoding="utf-8")
-        if subprocess.run(f"{editor} {shlex.quote(str(file))}", shell=True).returncode:
+        if subprocess.run(f"{editor} {shell_word(str(file))}", shell=True).returncode:
             raise UsageError(f"The editor `{editor}` failed, so nothing was changed. Set $EDITOR, or give the text.")
         return file.read_text(encoding=UTF8_BOM, errors="replace")

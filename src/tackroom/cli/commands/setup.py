@@ -121,7 +121,7 @@ def validate(
     from tackroom.manifest.template import SCHEMA_FILE
 
     if schema:
-        sys.stdout.write(SCHEMA_FILE.read_text())
+        sys.stdout.write(SCHEMA_FILE.read_text("utf-8"))
         return
     project, found = _manifest(repo, manifest)
     for name in found.agents:

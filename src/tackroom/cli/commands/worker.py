@@ -1,6 +1,5 @@
 """`worker`: driving ready and interrupted sessions in the background."""
 
-import signal
 from typing import Annotated, Any
 
 import typer
@@ -46,6 +45,7 @@ def worker(
     import asyncio
 
     from tackroom.cli.render.summary import styled_status
+    from tackroom.core.util.signals import on_signals
     from tackroom.sessions.opening import DATABASE_URL, TEMPORAL_ADDRESS, temporal_address
     from tackroom.sessions.result import Result
 
@@ -81,7 +81,7 @@ def worker(
         everyone = asyncio.gather(
             *(agent.awork(forever=not once, concurrency=concurrency, on_result=report) for agent in agents)
         )
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, everyone.cancel)
+        on_signals("SIGTERM", lambda _: everyone.cancel())
         try:
             await everyone
         except asyncio.CancelledError:

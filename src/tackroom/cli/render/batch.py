@@ -1,7 +1,6 @@
 """The progress and the report of a batch."""
 
 import asyncio
-import signal
 import sys
 import time
 from collections import Counter
@@ -15,6 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from tackroom.cli.render.output import Printer, error_text, one_line, print_json
 from tackroom.cli.render.summary import exit_code, styled_status
 from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.core.util.signals import on_signals
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_usd
 from tackroom.evals.batch.results import as_json, writing
@@ -44,8 +44,7 @@ class BatchView:
         try:
             async with batch.service.store.locks.hold(batch.account):
                 work = asyncio.ensure_future(batch.run(budget))
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+                on_signals("SIGINT SIGTERM", lambda _: work.cancel())
                 await self._show_progress(batch, work)
         except SessionBusy:
             raise UsageError("This batch is running in another process. Wait for it, or stop it first.") from None

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ import typer
 
 from tackroom.cli.render.output import Piece, Printer, one_line, print_json
 from tackroom.core.errors import UsageError
+from tackroom.core.util.signals import on_signals
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_usd
 from tackroom.evals.cases.reports import Report, Score, as_html, as_junit, report_of
@@ -88,8 +88,7 @@ class EvalView:
 async def _run(evaluation: Evaluation) -> bool:
     """Run the evaluation, and return whether a signal stopped it."""
     work = asyncio.ensure_future(evaluation.run())
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+    on_signals("SIGINT SIGTERM", lambda _: work.cancel())
     with suppress(asyncio.CancelledError):
         await work
     return work.cancelled()

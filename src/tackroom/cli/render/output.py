@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import shutil
 import sys
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 
 from tackroom.cli.server_url import server_flag
 from tackroom.core.errors import AlreadyAnswered, SessionBusy, TackroomError, UsageError
-from tackroom.core.util.text import INVISIBLE, visible
+from tackroom.core.util.text import INVISIBLE, shell_word, visible
 
 Piece = str | tuple[str, str]
 
@@ -30,12 +29,12 @@ def one_line(text: str, width: int) -> str:
 def own_command() -> str:
     """How to call this very tackroom, so that a suggested command can be pasted as printed."""
     if given := os.environ.get("TACKROOM_COMMAND"):
-        return shlex.quote(given)
+        return shell_word(given)
     if sys.argv[0].endswith("__main__.py"):
-        return f"{shlex.quote(sys.executable)} -m tackroom"
+        return f"{shell_word(sys.executable)} -m tackroom"
     on_path = shutil.which("tackroom")
     same = on_path and os.path.realpath(on_path) == os.path.realpath(sys.argv[0])
-    return "tackroom" if same else shlex.quote(os.path.abspath(sys.argv[0]))
+    return "tackroom" if same else shell_word(os.path.abspath(sys.argv[0]))
 
 
 def as_typed(command: str) -> str:

@@ -9,7 +9,7 @@ def tackroom_home() -> Path:
         return Path(chosen).expanduser().resolve()
     import platformdirs
 
-    return platformdirs.user_data_path("tackroom")
+    return platformdirs.user_data_path("tackroom", appauthor=False)
 
 
 def current_user() -> str:
@@ -18,5 +18,5 @@ def current_user() -> str:
 
     try:
         return getpass.getuser()
-    except (KeyError, OSError):
-        return f"uid {os.getuid()}"
+    except (ImportError, KeyError, OSError):
+        return f"uid {os.getuid()}" if hasattr(os, "getuid") else "unknown"

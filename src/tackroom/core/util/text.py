@@ -1,6 +1,8 @@
 """Decoding text, and escaping and formatting it for a terminal, a page or an editor."""
 
 import re
+import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -29,6 +31,13 @@ def visible(text: str) -> str:
 def inert(text: str) -> str:
     """Escape a spreadsheet cell. One that starts like a formula would be run, and an apostrophe keeps it text."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def shell_word(text: str) -> str:
+    """Quote a path for this system's own shell. That of Windows knows no single quotes, and no path there has a `"`."""
+    if sys.platform == "win32":
+        return text if re.fullmatch(r"[\w.:/\\-]+", text) else f'"{text}"'
+    return shlex.quote(text)
 
 
 def plural(count: int, noun: str) -> str:

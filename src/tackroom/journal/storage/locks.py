@@ -1,18 +1,19 @@
 """One driver per session. The lock is the operating system's, so it goes when its process does."""
 
 import asyncio
-import fcntl
-import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 from tackroom.core.errors import Hint, SessionBusy, StoreError
+from tackroom.core.util.file_locks import locked, locked_if_free
 from tackroom.journal.storage.database import Transaction
 
 # `is_held` takes a lock for an instant to look, so one refusal does not prove that there is a driver.
 _TRIES = 10
 _PAUSE = 0.01
+# How long one who looks waits for another to finish. That one may have been suspended.
+_TURN_SECONDS = 0.2
 
 
 class DriverLocks:
@@ -23,54 +24,47 @@ class DriverLocks:
 
     @asynccontextmanager
     async def hold(self, session: str) -> AsyncIterator[None]:
-        path = self._directory / session
         for _ in range(_TRIES):
-            if (descriptor := self._take(path)) is not None:
-                break
+            with ExitStack() as stack:
+                with self._explained():
+                    self._directory.mkdir(exist_ok=True)
+                    is_ours = stack.enter_context(locked_if_free(self._directory / session))
+                if is_ours:
+                    yield
+                    return
             await asyncio.sleep(_PAUSE)
-        else:
-            raise SessionBusy(f"Session {session} already has a driver.", Hint("Watch it with", f"events {session} -f"))
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)
-            os.close(descriptor)
-
-    def _take(self, path: Path) -> int | None:
-        try:
-            self._directory.mkdir(exist_ok=True)
-            descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
-        except OSError as error:
-            raise StoreError(f"Cannot lock {path}: {error.strerror}. Check its disk and its permissions.") from error
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            # The last holder removes the file as it leaves. A lock on a removed file excludes nobody.
-            if os.fstat(descriptor).st_nlink:
-                return descriptor
-        except BlockingIOError:
-            pass
-        os.close(descriptor)
-        return None
+        raise SessionBusy(f"Session {session} already has a driver.", Hint("Watch it with", f"events {session} -f"))
 
     def fence(self, transaction: Transaction) -> None:
         """No living process loses such a lock."""
 
     async def held_among(self, sessions: Sequence[str]) -> set[str]:
-        return {session for session in sessions if await self.is_held(session)}
+        return self._held(sessions)
 
     def all_held(self) -> list[str]:
         """The sessions that have a driver, and `server` if one is serving the store."""
-        return sorted(path.name for path in self._directory.glob("*") if self._is_locked(path.name))
+        return sorted(self._held(path.name for path in self._directory.glob("*")))
 
     async def is_held(self, session: str) -> bool:
-        return self._is_locked(session)
+        return bool(self._held([session]))
 
-    def _is_locked(self, session: str) -> bool:
+    def _held(self, sessions: Iterable[str]) -> set[str]:
+        present = [session for session in sessions if (self._directory / session).exists()]
+        held: set[str] = set()
+        if not present:
+            return held
+        # Those who look take turns, or each could take the other for a driver.
+        with self._explained(), locked(self._directory.with_name("looking.lock"), patience=_TURN_SECONDS):
+            for session in present:
+                with locked_if_free(self._directory / session) as is_free:
+                    if not is_free:
+                        held.add(session)
+        return held
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with open(self._directory / session, "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+            yield
+        except OSError as error:
+            path = error.filename or self._directory
+            raise StoreError(f"Cannot lock {path}: {error.strerror}. Check its disk and its permissions.") from error

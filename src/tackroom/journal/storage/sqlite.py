@@ -6,17 +6,17 @@ and one flush serves every session that committed before it.
 """
 
 import asyncio
-import fcntl
-import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tackroom.core.errors import StoreError
+from tackroom.core.util.durability import FULL_SYNC_PRAGMAS, sync_path
+from tackroom.core.util.file_locks import locked
 from tackroom.journal.storage.database import Database, Transaction
 from tackroom.journal.storage.migrations import migrations_after
 
@@ -47,18 +47,16 @@ class Sqlite(Database):
             raise self._explained(error) from error
 
     def _open(self) -> None:
-        with ExitStack() as stack:
-            if self.path:
-                # SQLite does not wait for its turn to switch a new file to WAL, so openers take turns here.
-                directory = os.open(self.path.parent, os.O_RDONLY)
-                stack.callback(os.close, directory)
-                fcntl.flock(directory, fcntl.LOCK_EX)
+        # SQLite does not wait for its turn to switch a new file to WAL, so openers take turns here.
+        with locked(self.path.with_name("opening.lock")) if self.path else nullcontext():
             self._connection = sqlite3.connect(
                 self.path or ":memory:", timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
+            for pragma, value in FULL_SYNC_PRAGMAS.items():
+                self._connection.execute(f"PRAGMA {pragma} = {value}")
             self._migrate()
             if self.path:
-                os.fsync(directory)
+                sync_path(self.path.parent)
 
     def _migrate(self) -> None:
         tables = {name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'")}
@@ -153,8 +151,7 @@ class Sqlite(Database):
         try:
             if covered > self._flushed:
                 # SQLite holds no lock on this file, so closing our own descriptor of it releases nothing.
-                with open(f"{self.path}-wal", "rb", buffering=0) as log:
-                    os.fsync(log.fileno())
+                sync_path(Path(f"{self.path}-wal"))
                 self._flushed = covered
         except Exception as error:
             return error

@@ -110,6 +110,8 @@ class _Worker:
     """The child process that runs `worker.py`, and the socket to it."""
 
     def __init__(self, source: ModelSource, environ: Mapping[str, str], *, progress: bool) -> None:
+        if sys.platform == "win32":
+            raise ModelError("`local:` models do not run on Windows itself. Use `ollama:`, or WSL 2.", "request")
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._received = b""
         self._unsent = b""

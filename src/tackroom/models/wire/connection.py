@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import aiohttp
 from yarl import URL
 
-from tackroom.core.errors import UsageError
 from tackroom.core.util.network import CA_BUNDLE, proxy_for
+from tackroom.core.util.tls import client_context, has_own_trust_store
 
 # aiohttp wants a body above this size as a stream.
 _MAX_PLAIN_BODY = 2**20
@@ -75,20 +75,6 @@ class HttpConnection:
 
 
 def ssl_context_for(url: str, environ: Mapping[str, str]) -> ssl.SSLContext | bool:
-    """Return the TLS context for a URL, or True for the system's own certificate authorities."""
-    bundle = environ.get("SSL_CERT_FILE")
-    extra_bundle = environ.get(CA_BUNDLE)
-    if not (bundle or extra_bundle) or urlsplit(url).scheme != "https":
-        return True
-    variable = "SSL_CERT_FILE"
-    directory = environ.get("SSL_CERT_DIR") if bundle else None
-    try:
-        context = ssl.create_default_context(cafile=bundle or None, capath=directory or None)
-        if extra_bundle:
-            variable = CA_BUNDLE
-            context.load_verify_locations(extra_bundle)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read certificates from {variable} ({environ.get(variable)}): {error.strerror}. Name a PEM file."
-        ) from None
-    return context
+    """Return the TLS context for a URL, or True where the one that aiohttp has already loaded is the same."""
+    is_special = environ.get("SSL_CERT_FILE") or environ.get(CA_BUNDLE) or has_own_trust_store()
+    return client_context(environ) if is_special and urlsplit(url).scheme == "https" else True

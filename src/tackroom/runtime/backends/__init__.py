@@ -4,6 +4,7 @@ import pkgutil
 
 from tackroom.core.backend import SandboxBackend
 from tackroom.core.errors import SandboxError, UsageError, did_you_mean
+from tackroom.runtime.host import require_posix
 
 ENTRY_POINTS = "tackroom.sandboxes"
 
@@ -22,8 +23,15 @@ def backend_named(name: str) -> SandboxBackend:
     """A built-in name is never looked up, so no installed package can take the place of `bwrap`."""
     if name not in _BUILT_IN:
         return _installed(name)
+    require_posix()
     backend: SandboxBackend = pkgutil.resolve_name(_BUILT_IN[name])()
     return backend
+
+
+def require_known(name: str) -> None:
+    """Check a name in a configuration, which may be meant for another machine."""
+    if name not in _BUILT_IN:
+        _installed(name)
 
 
 def _installed(name: str) -> SandboxBackend:

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from tackroom.core.egress import SecretSource
 from tackroom.core.errors import UsageError
 from tackroom.core.util.text import decode_text
+from tackroom.runtime.host import is_posix
 
 SHORTEST = 4
 LONGEST = 16_384
@@ -41,13 +42,15 @@ def _from_variable(secret: str, variable: str, variables: Mapping[str, str]) -> 
 def _from_file(secret: str, path: str) -> bytes:
     try:
         # Opening a FIFO would hold up every session until something wrote to it.
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0)), "rb") as file:
             return file.read(LONGEST + 1) or b""
     except OSError as error:
         raise UsageError(f"The secret {secret} comes from {path}: {error.strerror}.") from None
 
 
 async def _from_command(source: SecretSource) -> bytes:
+    if not is_posix():
+        raise UsageError(f"On Windows, the secret {source.name} cannot come from a command. Use a variable or a file.")
     if not os.path.isdir(source.folder):
         raise UsageError(f"The command of the secret {source.name} runs in {source.folder}, which is gone.")
     # Its output is taken once it has exited, since a helper that it leaves running may hold the pipe for good.

@@ -13,7 +13,8 @@ from urllib.parse import unquote, urlsplit
 import h11
 
 from tackroom.core.egress import NetRequest, Stream
-from tackroom.core.util.network import authority, proxy_for, usual_port
+from tackroom.core.util.network import CA_BUNDLE, authority, proxy_for, usual_port
+from tackroom.core.util.tls import client_context
 from tackroom.runtime.egress.ca_bundle import company_certificates
 from tackroom.runtime.egress.resolver import Resolver
 from tackroom.runtime.egress.streams import CHUNK, PrefixedStream, SocketStream, TlsStream
@@ -64,7 +65,8 @@ class UpstreamConnection:
 
 
 def verifying_context() -> ssl.SSLContext:
-    context = ssl.create_default_context()
+    # The company's are read apart, so that a file which holds none is refused.
+    context = client_context({name: value for name, value in os.environ.items() if name != CA_BUNDLE})
     if company := company_certificates():
         context.load_verify_locations(cadata=company.decode("ascii", errors="ignore"))
     return context

@@ -26,6 +26,7 @@ _REPOSITORY_VARIABLES = {
     *("GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_PREFIX", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE", "GIT_CONFIG"),
     *("GIT_IMPLICIT_WORK_TREE", "GIT_QUARANTINE_PATH"),
 }
+_NEEDED_TO_START = ("PATH", "GIT_EXEC_PATH", "LD_LIBRARY_PATH", "SYSTEMROOT")
 _NO_PROGRAMS = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _NO_MAINTENANCE = ("-c", "gc.auto=0", "-c", "maintenance.auto=false")
 
@@ -57,7 +58,7 @@ class Git:
     def private(cls, git_dir: Path) -> "Git":
         """Git for one of tackroom's own repositories, with none of the user's configuration."""
         environment = {
-            **{name: os.environ[name] for name in ("PATH", "GIT_EXEC_PATH", "LD_LIBRARY_PATH") if name in os.environ},
+            **{name: os.environ[name] for name in _NEEDED_TO_START if name in os.environ},
             **{f"GIT_{role}_NAME": NAME for role in ("AUTHOR", "COMMITTER")},
             **{f"GIT_{role}_EMAIL": EMAIL for role in ("AUTHOR", "COMMITTER")},
             "GIT_DIR": str(git_dir),
@@ -109,7 +110,8 @@ class Git:
                 start_new_session=self.detached,
             )
         except FileNotFoundError as error:
-            if error.filename == "git":
+            # Windows does not say which file it missed.
+            if error.filename in ("git", None):
                 raise UsageError("tackroom needs git, and there is none on PATH. Install git.") from None
             raise GitError(f"{self.directory} is gone. If it was moved, put it back there.") from None
 

@@ -9,6 +9,7 @@ from tackroom.core.workspace import Base
 from tackroom.runtime import safe_files
 from tackroom.runtime.git.history_views import drop_views
 from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_lock
+from tackroom.runtime.host import is_posix
 
 
 def size_of(directory: Path) -> int:
@@ -40,6 +41,9 @@ def collect(home: Path, bases: Sequence[Base], *, is_idle: bool) -> None:
 
     `is_idle` says that no workspace is open, so no sandbox has a view of the history mounted.
     """
+    if not is_posix():
+        # No workspace can have been made here.
+        return
     with objects_lock(home, exclusive=True):
         for base in bases:
             store = SnapshotStore.of_base(home, base)

@@ -7,6 +7,7 @@ commit and the same `origin`.
 
 import re
 import subprocess
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -24,6 +25,9 @@ def checkout_id(root: Path) -> str:
 
     It is empty where there is no .git, or the file system keeps no birth time, since an inode alone is soon used again.
     """
+    if sys.platform != "linux":
+        # Only Linux has this `stat`. Elsewhere a checkout is known by its first commit and its `origin`.
+        return ""
     # Python's own `stat` has no birth time on Linux.
     command = ["stat", "--dereference", "--format=%i %.9W", "--", str(root / ".git")]
     facts = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).stdout.decode().replace(",", ".")

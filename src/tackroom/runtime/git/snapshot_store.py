@@ -6,7 +6,6 @@ views of it. `snapshots.git` holds what agents made, and borrows from the first.
 """
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import re
@@ -17,9 +16,11 @@ from typing import TypeVar
 
 from tackroom.core.errors import GitError, Hint, UsageError
 from tackroom.core.frozen import frozen
+from tackroom.core.util.durability import sync_path
 from tackroom.core.workspace import Base, FileChange, Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.flock import flock
 from tackroom.runtime.git import diffs
 from tackroom.runtime.git.command import Blob, Git, join, split
 from tackroom.runtime.git.project import shallow_commits
@@ -88,7 +89,7 @@ def objects_lock(home: Path, *, exclusive: bool = False) -> Iterator[None]:
     """
     (home / "journal").mkdir(mode=0o700, exist_ok=True)
     with (home / "journal/snapshots.lock").open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+        flock(file, shared=not exclusive)
         yield
 
 
@@ -100,14 +101,6 @@ async def with_objects_lock(home: Path, work: Callable[[], T]) -> T:
             return work()
 
     return await off_loop(locked_work)
-
-
-def fsync_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @frozen
@@ -174,7 +167,7 @@ class SnapshotStore:
         (draft.snapshots / "info/attributes").write_text(_RAW)
         (draft.snapshots / "objects/info/alternates").write_text("../../history.git/objects\n")
         for path in draft.directory.rglob("*"):
-            fsync_path(path)
+            sync_path(path)
         (draft.snapshots / "shallow").symlink_to("../history.git/shallow")
         try:
             draft.directory.rename(self.directory)
@@ -182,7 +175,7 @@ class SnapshotStore:
             safe_files.remove(draft.directory)
             if not self.directory.is_dir():
                 raise
-        fsync_path(self.directory.parent)
+        sync_path(self.directory.parent)
 
     def placeholder_checkout(self) -> Path:
         """A checkout with no files, which sees all of the store's objects."""
@@ -220,7 +213,7 @@ class SnapshotStore:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         with (self.directory / "lock").open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            flock(file)
             yield
 
     @contextlib.contextmanager

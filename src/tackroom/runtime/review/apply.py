@@ -12,9 +12,9 @@ from pathlib import Path
 
 from tackroom.core.errors import GitError, Hint
 from tackroom.core.frozen import frozen
+from tackroom.core.util.durability import sync_path
 from tackroom.runtime import safe_files
 from tackroom.runtime.git.command import Git, format_paths, join, output_text, split
-from tackroom.runtime.git.snapshot_store import fsync_path
 from tackroom.runtime.review import obstacles
 from tackroom.runtime.review.backups import Backups, new_backup_directory
 from tackroom.runtime.review.undo_log import Settled, UndoLog, locked
@@ -137,7 +137,7 @@ def _finish_file(root: Path, staged: Path, path: bytes) -> None:
         # Of a program, whoever may read it may run it.
         runnable = (kept & 0o444) >> 2 if new.stat().st_mode & stat.S_IXUSR else 0
         new.chmod(kept | runnable)
-    fsync_path(new)
+    sync_path(new)
 
 
 def _swap(root: Path, staged: Path, written: list[bytes], removed: set[bytes]) -> None:

@@ -18,9 +18,9 @@ from pathlib import Path
 from typing import TypedDict
 
 from tackroom.core.frozen import frozen
+from tackroom.core.util.durability import sync_path
 from tackroom.runtime import safe_files
 from tackroom.runtime.git.command import format_paths
-from tackroom.runtime.git.snapshot_store import fsync_path
 
 _CHUNK = 1 << 20
 _MAX_TEXT_BYTES = 16 << 20
@@ -88,10 +88,10 @@ class Backups:
                 plan["directories"][os.fsdecode(place)] = stat.S_IMODE(mode) if stat.S_ISDIR(mode) else None
         draft = self.directory / "plan.new"
         draft.write_text(json.dumps(plan))
-        fsync_path(draft)
-        fsync_path(self.directory / "old")
+        sync_path(draft)
+        sync_path(self.directory / "old")
         draft.rename(self.directory / "plan.json")
-        fsync_path(self.directory)
+        sync_path(self.directory)
 
     @property
     def is_taken(self) -> bool:

@@ -8,7 +8,6 @@ A killed command may also leave a git process that is still at work, or the lock
 """
 
 import contextlib
-import fcntl
 import os
 import secrets
 import time
@@ -20,6 +19,8 @@ from typing import Any, ClassVar, Protocol
 from tackroom.core.errors import GitError, TackroomError
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import UNDO_LOG, Review
+from tackroom.runtime.flock import flock
+from tackroom.runtime.host import require_posix
 from tackroom.runtime.private_files import read_private, write_private
 
 _WAIT_SECONDS = 30
@@ -150,10 +151,11 @@ def locked(home: Path, root: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def lock_if_free(root: Path) -> Iterator[bool]:
+    require_posix()
     descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            flock(descriptor, wait=False)
         except BlockingIOError:
             yield False
         else:

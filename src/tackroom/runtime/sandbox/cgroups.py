@@ -6,7 +6,6 @@ the next to make a group removes it.
 
 import contextlib
 import errno
-import fcntl
 import os
 import time
 import uuid
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Resources
+from tackroom.runtime.flock import flock
 
 CONTROLLERS = {"memory": "memory", "processes": "pids", "cpus": "cpu"}
 _PERIOD = 100_000
@@ -165,7 +165,7 @@ def _make_locked(directory: Path) -> int:
 def _lock(directory: Path) -> int:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        flock(descriptor, wait=False)
     except OSError:
         os.close(descriptor)
         raise

@@ -5,7 +5,6 @@ a limit that is set, a default that cannot be enforced is left out, and the sand
 """
 
 import os
-import resource
 from dataclasses import replace
 from pathlib import Path
 
@@ -44,6 +43,8 @@ def for_this_process() -> Resources:
     memory = min([_physical_memory(), *cgroups.ceilings("memory", places)])
     defaults = for_machine(memory, os.cpu_count() or 1)
     allowed = cgroups.ceilings("processes", places)
+    import resource
+
     if (own_limit := resource.getrlimit(resource.RLIMIT_NPROC)[0]) > 0:
         allowed.append(own_limit)
     bounds = [int(count * _SHARE) for count in allowed]
@@ -60,4 +61,7 @@ def filled(asked: Resources, defaults: Resources) -> Resources:
 
 
 def _physical_memory() -> int:
+    """In bytes, or 0 on Windows, where no sandbox starts."""
+    if not hasattr(os, "sysconf"):
+        return 0
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -10,8 +10,6 @@ import contextlib
 import os
 import re
 import signal
-import termios
-import tty
 from collections.abc import Callable, Iterator
 
 # An ESC passes only as the start of a whole sequence, so what is taken out cannot leave halves that join. The strings
@@ -51,6 +49,9 @@ def size_of(descriptor: int) -> list[int]:
 def raw_mode(keyboard: int, screen: int, on_resize: Callable[[], None]) -> Iterator[None]:
     """Pass every key on, Ctrl-C included, and put the terminal back afterwards."""
     loop = asyncio.get_running_loop()
+    import termios
+    import tty
+
     settings = termios.tcgetattr(keyboard)
     tty.setraw(keyboard, termios.TCSADRAIN)
     loop.add_signal_handler(signal.SIGWINCH, on_resize)

@@ -10,7 +10,6 @@ has seen, and an entry is named by the key and the content of its sources.
 
 import asyncio
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
@@ -21,6 +20,7 @@ from pathlib import Path
 from tackroom.core.backend import Layer
 from tackroom.core.frozen import frozen
 from tackroom.runtime import safe_files
+from tackroom.runtime.flock import flock
 from tackroom.runtime.setup.sources import Sources, editable_installs
 from tackroom.runtime.workspace.denials import Patterns
 
@@ -206,7 +206,7 @@ async def entry_lock(entry: Path) -> AsyncIterator[None]:
     with entry.with_suffix(".lock").open("w") as file:
         while True:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                flock(file, wait=False)
                 break
             except BlockingIOError:
                 await asyncio.sleep(0.05)

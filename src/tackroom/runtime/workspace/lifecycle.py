@@ -1,7 +1,6 @@
 """Creating, opening and deleting a session's workspace."""
 
 import contextlib
-import fcntl
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -13,9 +12,11 @@ from tackroom.core.util.ids import new_session_id
 from tackroom.core.workspace import DEFAULT_BRANCHES, Base, BranchOptions, Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.flock import flock
 from tackroom.runtime.git.identity import repository_of
 from tackroom.runtime.git.project import Project
 from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_lock
+from tackroom.runtime.host import require_posix
 from tackroom.runtime.private_files import make_private
 from tackroom.runtime.workspace.git_workspace import NO_GRANTS, GitWorkspace, session_directory
 from tackroom.runtime.workspace.seed import seed
@@ -149,12 +150,13 @@ async def discard_workspace(home: Path, session: str) -> None:
 @contextlib.asynccontextmanager
 async def throwaway_name(home: Path) -> AsyncIterator[str]:
     """A name for a workspace of no session, which the caller discards. After a kill, `discard_abandoned` does."""
+    require_posix()
     make_private(home)
     await off_loop(lambda: discard_abandoned(home))
     lock = home / _THROWAWAY_LOCKS / f"alone-{new_session_id()}"
     lock.parent.mkdir(parents=True, exist_ok=True)
     with lock.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
+        flock(file)
         try:
             yield lock.name
         finally:
@@ -166,7 +168,7 @@ def discard_abandoned(home: Path) -> None:
     """Delete the throwaway workspaces of processes that were killed. They may hold copies of granted files."""
     for lock in home.glob(f"{_THROWAWAY_LOCKS}/alone-*"):
         with contextlib.suppress(OSError), lock.open() as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            flock(file, wait=False)
             _discard(home, lock.name)
             lock.unlink()
 

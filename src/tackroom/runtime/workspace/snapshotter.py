@@ -13,15 +13,17 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO
 
 from tackroom.core.errors import GitError
+from tackroom.core.util.durability import sync_path
 from tackroom.core.workspace import PutBackReason, Snapshot
-from tackroom.runtime import safe_files
-from tackroom.runtime.git.command import Blob, display_text, join
+from tackroom.runtime import letter_case, safe_files
+from tackroom.runtime.git.command import Blob, display_text, join, split
 from tackroom.runtime.git.fast_import import FastImport
-from tackroom.runtime.git.snapshot_store import SnapshotStore, fsync_path, remove_from_index
+from tackroom.runtime.git.snapshot_store import SnapshotStore, remove_from_index
 from tackroom.runtime.workspace import idle, ignores
 from tackroom.runtime.workspace.denials import Denials
 from tackroom.runtime.workspace.reverting import revert_paths
@@ -54,6 +56,7 @@ class Snapshotter:
     ) -> None:
         self.files = directory / "files"
         self.files.mkdir(parents=True, exist_ok=True)
+        self._ignores_case = letter_case.ignores_case(self.files)
         self.base = base
         self.current: Snapshot | None = None
         self._store = store
@@ -105,15 +108,32 @@ class Snapshotter:
     def begin(self, top: str, message: str, parents: Sequence[str] = ()) -> Snapshot:
         """Fill the empty directory with a tree. The user's commit is no parent: their history is not a session's."""
         options = [word for parent in parents for word in ("-p", parent)]
+        self._require_distinct_names(top)
         self._remove_stale_locks()
         with ThreadPoolExecutor() as pool:
             checkout = pool.submit(self._git.configured(_PARALLEL).run, "read-tree", "--reset", "-u", top)
             commit = self._store.git.text("commit-tree", top, *options, data=f"{message}\n".encode())
             self.current = Snapshot(commit, top)
             self._store.git.run("update-ref", self._ref, self.current.commit)
-            fsync_path((self._store.snapshots / self._ref).parent)
+            sync_path((self._store.snapshots / self._ref).parent)
         checkout.result()
         return self.current
+
+    def _require_distinct_names(self, tree: str) -> None:
+        if self._ignores_case:
+            letter_case.require_distinct(split(self._store.git.run("ls-tree", "-rz", "--name-only", tree)))
+
+    def _is_renamed(self, path: bytes) -> bool:
+        """Whether the path is gone although the file system still finds it, because its name has changed case."""
+        return self._ignores_case and not letter_case.is_spelled_so(self.files, path)
+
+    def _old_spellings(self, found: Blobs) -> Blobs:
+        """The tracked paths that differ from a new one only by case. git may still find them unchanged."""
+        new = {letter_case.folded(path) for path, blob in found.items() if blob is None} if self._ignores_case else ()
+        if not new:
+            return {}
+        records = (record.split(b"\t", 1) for record in split(self._git.run("ls-files", "-z", "--stage")))
+        return {path: Blob(*facts.split()[:2]) for facts, path in records if letter_case.folded(path) in new}
 
     def take_over(self, snapshot: Snapshot) -> None:
         """Go on where another snapshotter has just left the files, with no sandbox in between."""
@@ -141,7 +161,7 @@ class Snapshotter:
                 self._scanner.list_ignored()
             if entries or always or not self.current:
                 saved = importer.commit(self._ref, self.current.commit if self.current else None, message, entries)
-                fsync_path((self._store.snapshots / self._ref).parent)
+                sync_path((self._store.snapshots / self._ref).parent)
                 self.current = saved
         if None in entries.values() or not entries.keys().isdisjoint(self._deleted):
             self._update_deleted(self.current)
@@ -154,6 +174,7 @@ class Snapshotter:
         """Store the changes that are allowed, and undo the others. Returns what `_read` does."""
         for _ in range(3):
             found = self._scanner.candidates()
+            found |= self._old_spellings(found)
             # A file of the base stays tracked when it comes back, even if a pattern ignores it.
             candidates = dict.fromkeys([*self._deleted, *also, *self._force_added()]) | found
             entries, wasted = self._read(candidates, importer)
@@ -198,7 +219,7 @@ class Snapshotter:
         room = MAX_SNAPSHOT_BYTES
         self._with_credentials = set()
         for path, before in candidates.items():
-            entry = self._open(path)
+            entry = None if self._is_renamed(path) else self._open(path)
             if entry is None:
                 if before:
                     entries[path] = None
@@ -259,6 +280,7 @@ class Snapshotter:
         self._remove_stale_locks()
         self._ensure_accessible()
         self._move_head(snapshot)
+        self._require_distinct_names(snapshot.tree)
         self._load(snapshot)
         try:
             self._reset()
@@ -280,10 +302,16 @@ class Snapshotter:
             safe_files.make_readable(self.files)
 
     def _reset(self) -> None:
+        if self._ignores_case:
+            # Deleting one of these later would delete the tracked file that has taken its place.
+            tracked = set(map(letter_case.folded, split(self._git.run("ls-files", "-z"))))
+            for path in self._scanner.untracked():
+                if letter_case.folded(path) in tracked:
+                    safe_files.delete(self.files, path)
         # Tracked files come first, since the .gitignore files among them say which of the others may stay.
         if changed := self._scanner.differing():
             self._git.configured(_PARALLEL).run("checkout-index", "--force", "-u", "-z", "--stdin", data=join(changed))
-        for path in self._deleted:
+        for path in filterfalse(self._is_renamed, self._deleted):
             safe_files.delete(self.files, path)
         seen: set[bytes] = set()
         while extra := set(self._scanner.untracked()) - seen:

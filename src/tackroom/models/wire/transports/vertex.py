@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from tackroom.core.errors import ModelError, UsageError
 from tackroom.core.util.network import CA_BUNDLE
+from tackroom.core.util.tls import has_own_trust_store
 from tackroom.models.accounts import SERVICE_ACCOUNT, GoogleAccount, ServiceAccount, checked_project
 from tackroom.models.addresses import with_path
 from tackroom.models.endpoint import Endpoint
@@ -140,7 +141,7 @@ def _token_session(environ: Mapping[str, str]) -> Any:
             return host, {**settings, "ssl_context": ssl_context_for(request.url, environ)}
 
     session = requests.Session()
-    if environ.get("SSL_CERT_FILE") or environ.get(CA_BUNDLE):
+    if environ.get("SSL_CERT_FILE") or environ.get(CA_BUNDLE) or has_own_trust_store():
         session.mount("https://", CustomTrustAdapter())
     return session
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tackroom.core.backend import Finding
 from tackroom.core.frozen import frozen
+from tackroom.runtime.host import GET_ONE_ELSEWHERE
 
 _NEWER = (
     "Install bubblewrap 0.11 or later. If your distribution's updates have none, run `micromamba create -y -p ~/.bwrap "
@@ -59,9 +60,7 @@ def _text(path: str) -> str:
 def missing(named: str | None, machine: HostFacts) -> Finding:
     if machine.kernel != "Linux":
         detail = f"bubblewrap needs Linux, and this is {machine.kernel}."
-        return Finding(
-            "bubblewrap", False, detail, "Use `--sandbox docker`, or run tackroom in a Linux virtual machine."
-        )
+        return Finding("bubblewrap", False, detail, GET_ONE_ELSEWHERE)
     if named:
         detail = f"TACKROOM_BWRAP names {named}, which is not a program that can be run."
         return Finding("bubblewrap", False, detail, "Set it to the path of `bwrap`, or unset it.")

@@ -41,9 +41,9 @@ class SyncedDirectory:
                 if kind == records.GONE:
                     self._delete(path)
                     continue
-                # Should this be cut short, the path has to be sent again.
-                self._note(path, records.UNSURE)
-                if kind != records.STAMP:
+                if kind == records.STAMP:
+                    self._note(path, records.UNSURE)
+                else:
                     self._make(kind, path, read, mode=mode, changed=changed)
                 self.stamps[path] = stamp
             except OSError as error:
@@ -76,6 +76,10 @@ class SyncedDirectory:
         self._count(path, _BLOCK)
         with self._parent(path) as (directory, name):
             before = _mode(directory, name)
+            if before and path not in self.stamps:
+                _require_own_name(directory, path)
+            # Should this be cut short, the path has to be sent again.
+            self._note(path, records.UNSURE)
             if before and not (kind == records.DIRECTORY and stat.S_ISDIR(before)):
                 _remove(directory, name)
             if kind == records.DIRECTORY:
@@ -128,6 +132,18 @@ def _mode(directory: int, name: bytes) -> int:
         return os.lstat(name, dir_fd=directory).st_mode
     except FileNotFoundError:
         return 0
+
+
+def _require_own_name(directory: int, path: bytes) -> None:
+    """Refuse a new path that the file system takes for another, as that of macOS does if they differ only by case."""
+    above, slash, name = path.rpartition(b"/")
+    names = [os.fsencode(each) for each in os.listdir(directory)]
+    if name in names:
+        return
+    found = os.lstat(name, dir_fd=directory)
+    other = next((each for each in names if os.path.samestat(os.lstat(each, dir_fd=directory), found)), b"")
+    both = " and ".join(records.quote_for_error(each) for each in (above + slash + other, path))
+    raise ValueError(f"{both} differ only by case, and this disk cannot hold both")
 
 
 def _target(read: records.Read) -> bytes:
