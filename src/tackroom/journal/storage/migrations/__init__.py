@@ -35,6 +35,7 @@ def migrations_after(version: int, dialect: Dialect, label: str) -> list[Migrati
         )
     missing = []
     for number, path in enumerate(shared[version:], start=version + 1):
-        script = "".join(each.read_text() for each in (path, path.with_suffix(f".{dialect}.sql")) if each.exists())
+        parts = (path, path.with_suffix(f".{dialect}.sql"))
+        script = "".join(each.read_text("utf-8") for each in parts if each.exists())
         missing.append(Migration(number, script, _CONVERSIONS.get(number)))
     return missing
