@@ -74,9 +74,9 @@ def lint_runtime(config: AgentConfig) -> None:
     """Refuse settings that only a sandbox can enforce if there is none. They are never dropped in silence."""
     grants = config.grants
     if config.sandbox is not None:
-        from tackroom.runtime.backends import backend_named
+        from tackroom.runtime.backends import require_known
 
-        backend_named(config.sandbox)
+        require_known(config.sandbox)
     sets_a_limit = grants.resources != Resources(lifted=grants.resources.lifted)
     confined = {"mounts": grants.mounts, "memory, processes, cpus or disk": sets_a_limit}
     confined |= {"secrets": config.secrets and "fetch" not in config.tools}

@@ -162,7 +162,7 @@ def _resource_grants(resources: Resources) -> list[str]:
     defaults = default_limits.for_this_machine()
     for limit in ("memory", "processes"):
         asked = getattr(resources, limit)
-        if asked is not None and asked > getattr(defaults, limit):
+        if asked is not None and asked > (getattr(defaults, limit) or 0):
             reaches.append(f"raise the limit on {limit} to {amount(limit, asked)}")
     return reaches
 

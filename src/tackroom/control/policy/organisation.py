@@ -22,7 +22,7 @@ from tackroom.manifest.values import Dollars, NonBlank, Section, as_list
 from tackroom.models import LOCAL_MODELS
 from tackroom.models.names import without_stated_model
 from tackroom.policy.net import NetPolicy
-from tackroom.runtime.backends import backend_named
+from tackroom.runtime.backends import require_known
 
 _EACH = "*"
 
@@ -31,7 +31,7 @@ def _confining(sandbox: str) -> str:
     if sandbox == NO_SANDBOX:
         raise ValueError("a server runs no agent without a sandbox. Take `none` out")
     try:
-        backend_named(sandbox)
+        require_known(sandbox)
     except UsageError as error:
         raise ValueError(str(error)) from None
     return sandbox
