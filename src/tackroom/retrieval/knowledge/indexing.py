@@ -14,7 +14,6 @@ from tackroom.core.frozen import frozen
 from tackroom.core.util.ids import digest
 from tackroom.retrieval.files import explained
 from tackroom.retrieval.knowledge.chunking import cut
-from tackroom.retrieval.knowledge.embedding import load_embedder, pinned
 from tackroom.retrieval.knowledge.sources import (
     IGNORED,
     SourceFile,
@@ -84,6 +83,8 @@ def add(
         before = contents_of(collection) if collection.path.exists() else Contents()
         places = _places(collection, before.folders, directories)
         if model or (embeddings and not before.model):
+            from tackroom.retrieval.knowledge.embedding import pinned
+
             model = pinned(model or DEFAULT_MODEL)
         model = model or before.model
         sources = _sources(places, home)
@@ -196,6 +197,8 @@ class _Writer:
             return None
         key = hashlib.blake2b(text.encode(), digest_size=16).digest()
         if not self._tables.has_vector(key):
+            from tackroom.retrieval.knowledge.embedding import load_embedder
+
             self._tables.add_vector(key, load_embedder(self._model).embed(text))
         return key
 

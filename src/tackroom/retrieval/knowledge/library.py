@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tackroom.core.retrieval import QUERY_CHARACTERS, RetrievedChunk
 from tackroom.retrieval.files import explained
-from tackroom.retrieval.knowledge.embedding import Vectors, load_embedder
 from tackroom.retrieval.knowledge.storage import PLACE_BITS, Collection, find_collection
 from tackroom.retrieval.words import query_words
 from tackroom.runtime.blocking import off_loop
@@ -73,6 +72,8 @@ class _Reader:
         self.tables = collection.read()
         self._directories = [(Path(path), Path(top)) for path, top in self.tables.directories().items()]
         if model := self.tables.embedding_model():
+            from tackroom.retrieval.knowledge.embedding import Vectors, load_embedder
+
             self._vectors = Vectors(load_embedder(model), self.tables.vectors())
 
     def find(self, query: str, limit: int, hidden: Callable[[str], bool]) -> list[RetrievedChunk]:
@@ -102,11 +103,12 @@ class _Reader:
         added, the one above it, or its repository, which may be another checkout of the project.
         """
         if self._project and path.is_relative_to(self._project):
-            return [str(path.relative_to(self._project))]
+            return [path.relative_to(self._project).as_posix()]
         around = (
             (directory, directory.parent, top) for directory, top in self._directories if path.is_relative_to(directory)
         )
-        return [str(path), *{str(path.relative_to(root)) for root in chain(*around) if root in path.parents}]
+        others = {path.relative_to(root).as_posix() for root in chain(*around) if root in path.parents}
+        return [path.as_posix(), *others]
 
 
 def _merged(rankings: Iterable[Iterable[int]]) -> list[int]:

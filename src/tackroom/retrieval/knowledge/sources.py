@@ -75,7 +75,9 @@ def find_sources(place: Path, home: Path) -> Iterator[SourceFile]:
 
 def read_text(path: str) -> str:
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        # Windows has neither flag. There, links are kept out only when the files are listed.
+        flags = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+        with open(os.open(path, flags), "rb") as file:
             data = file.read(MAX_FILE_BYTES)
         if b"\0" in data:
             raise UnreadableSource("it is binary, or text that is not UTF-8")

@@ -5,18 +5,19 @@ crash or a wrong key cannot hurt it, and there is no journal or log beside it. A
 page by SQLite3 Multiple Ciphers, its copy too, and SQLite keeps what is temporary in memory.
 """
 
-import fcntl
 import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import apsw
 
 from tackroom.core.errors import Hint, UsageError, did_you_mean
 from tackroom.core.frozen import frozen
+from tackroom.core.util.durability import FULL_SYNC_PRAGMAS
+from tackroom.core.util.file_locks import locked
 from tackroom.retrieval.files import explained, require_version
 from tackroom.retrieval.words import TOKENIZER, any_of
 from tackroom.runtime.private_files import make_private
@@ -207,6 +208,8 @@ class Collection:
         if key and (db.pragma("cipher", "chacha20"), db.pragma("key", key)) != ("chacha20", "ok"):
             raise UsageError("This apsw cannot encrypt. Uninstall the package apsw, and reinstall apsw-sqlite3mc.")
         db.pragma("temp_store", "memory")
+        for pragma, value in FULL_SYNC_PRAGMAS.items():
+            db.pragma(pragma, value)
         return db
 
     def _key_variable(self) -> str:
@@ -249,11 +252,10 @@ def find_or_name(home: Path, name: str, *, private: bool) -> Collection:
 def writing(home: Path, name: str) -> Iterator[None]:
     """Lock a collection, so that its writers take turns."""
     path = home / "knowledge" / f".{_checked(name)}.lock"
-    with explained(path):
-        make_private(home)
-        lock = path.open("w")
-    with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with ExitStack() as stack:
+        with explained(path):
+            make_private(home)
+            stack.enter_context(locked(path))
         yield
 
 

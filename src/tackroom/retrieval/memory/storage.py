@@ -15,6 +15,7 @@ import apsw
 from tackroom.core.errors import Hint, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.retrieval import MEMORY_CHARACTERS, Memory
+from tackroom.core.util.durability import FULL_SYNC_PRAGMAS
 from tackroom.core.util.ids import child_id
 from tackroom.retrieval.files import explained, require_version
 from tackroom.retrieval.words import TOKENIZER, any_of, indexable, query_words
@@ -149,6 +150,8 @@ class MemoryStore:
             with closing(apsw.Connection(str(self._path) if write or self._path.exists() else ":memory:")) as db:
                 db.set_busy_timeout(60_000)
                 db.pragma("secure_delete", 1)
+                for pragma, value in FULL_SYNC_PRAGMAS.items():
+                    db.pragma(pragma, value)
                 db.execute("BEGIN IMMEDIATE")
                 if not db.execute("SELECT count(*) FROM sqlite_schema").get:
                     db.execute(_TABLES)

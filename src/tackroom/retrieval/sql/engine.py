@@ -20,6 +20,8 @@ _WORKER = Path(__file__).with_name("worker.py")
 
 
 async def run_sql(query: str, pages: Sequence[str], room: int, *, seconds: float = SECONDS) -> SqlOutcome:
+    if sys.platform == "win32":
+        return SqlOutcome("This tool does not run on Windows, which cannot confine its process. Do without it.", True)
     library = importlib.util.find_spec("apsw")
     assert library and library.origin, "apsw is a dependency"
     process = await asyncio.create_subprocess_exec(

@@ -138,7 +138,13 @@ def main() -> None:
     for kind, most in (limits | {resource.RLIMIT_NOFILE: 0, resource.RLIMIT_CORE: 0}).items():
         allowed = resource.getrlimit(kind)[1]
         if allowed == resource.RLIM_INFINITY or allowed > most:
-            resource.setrlimit(kind, (most, most))
+            try:
+                resource.setrlimit(kind, (most, most))
+            except ValueError:
+                # macOS refuses so low a limit on address space, so there SQLite counts its own memory.
+                if kind != resource.RLIMIT_AS:
+                    raise
+                apsw.hard_heap_limit(MAX_MEMORY)
     before = b"".join(zlib.decompress(binascii.a2b_base64(line)) for line in sys.stdin.buffer)
     try:
         db = _connect(before)
