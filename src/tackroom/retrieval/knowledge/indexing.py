@@ -177,10 +177,10 @@ class _Writer:
         """Store the text's vector, and give its key. That is its digest, so a chunk that has moved keeps it."""
         if self._model is None:
             return None
-        from tackroom.retrieval.knowledge.embedding import load_embedder
-
         key = hashlib.blake2b(text.encode(), digest_size=16).digest()
         if not self._tables.has_vector(key):
+            from tackroom.retrieval.knowledge.embedding import load_embedder
+
             self._tables.add_vector(key, load_embedder(self._model).embed(text))
         return key
 

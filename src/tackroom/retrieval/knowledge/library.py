@@ -103,11 +103,12 @@ class _Reader:
         added, the one above it, or its repository, which may be another checkout of the project.
         """
         if self._project and path.is_relative_to(self._project):
-            return [str(path.relative_to(self._project))]
+            return [path.relative_to(self._project).as_posix()]
         around = (
             (directory, directory.parent, top) for directory, top in self._directories if path.is_relative_to(directory)
         )
-        return [str(path), *{str(path.relative_to(root)) for root in chain(*around) if root in path.parents}]
+        others = {path.relative_to(root).as_posix() for root in chain(*around) if root in path.parents}
+        return [path.as_posix(), *others]
 
 
 def _merged(rankings: Iterable[Iterable[int]]) -> list[int]:

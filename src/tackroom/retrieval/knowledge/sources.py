@@ -79,7 +79,9 @@ def find_sources(place: Path, home: Path) -> Iterator[SourceFile]:
 
 def read_bytes(path: str) -> bytes:
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        # Windows has neither flag. There, links are kept out only when the files are listed.
+        flags = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+        with open(os.open(path, flags), "rb") as file:
             return file.read(_most_bytes(path))
     except OSError as error:
         raise UnreadableSource(f"it cannot be read ({error.strerror})") from None
