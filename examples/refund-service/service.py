@@ -1,68 +1,69 @@
-"""A support service whose large refunds wait for a person, however often the service restarts.
+"""A shop's support chat. A reply survives a reload, and a refund's approval survives a restart.
 
-    TACKROOM_MODEL=scripted:script.yaml uvicorn service:app
-
-It has no sign-in of its own. Put it behind yours, and pass the person's name as `by`.
+TACKROOM_MODEL=scripted:script.yaml SESSION_SECRET=change-me uvicorn service:app --workers 2
 """
 
 import asyncio
 import os
-import sqlite3
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
-from typing import Any, Literal
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Request
-from fastapi.responses import JSONResponse
-from pydantic import BaseModel
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.staticfiles import StaticFiles
+from pydantic import BaseModel, Field
+from shop import Account, Shop
+from starlette.middleware.sessions import SessionMiddleware
 
-from tackroom import Agent, AlreadyAnswered, Call, Limits, Pending, UsageError, tool
+from tackroom import Agent, Call, Conversation, Limits, Pending, tool
+from tackroom.agui import AGUIApp
 
-
-class Payments:
-    """Stands for a payment provider. Like a real one, it pays once for each idempotency key."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        self._execute("CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_id TEXT, amount REAL)")
-
-    def _execute(self, sql: str, *values: object) -> list[Any]:
-        with closing(sqlite3.connect(self._path)) as database, database:
-            return database.execute(sql, values).fetchall()
-
-    def refund(self, order: str, amount: float, *, idempotency_key: str) -> None:
-        self._execute("INSERT OR IGNORE INTO refunds VALUES (?, ?, ?)", idempotency_key, order, amount)
-
-    def refunds(self) -> list[Any]:
-        return self._execute("SELECT order_id, amount FROM refunds")
+shop = Shop(os.environ.get("SHOP_DB", "shop.sqlite"))
 
 
-class Decision(BaseModel):
-    outcome: Literal["refunded", "declined"]
-    reply: str
+@tool(read_only=True)
+def my_orders(call: Call[Account]) -> list[dict[str, Any]]:
+    """List the customer's orders."""
+    return call.deps.orders()
 
 
-@tool(idempotent=True, ask=lambda amount, **_: amount > 100)
-def refund(order: str, amount: float, call: Call[Payments]) -> str:
-    """Refund an order."""
-    call.deps.refund(order, amount, idempotency_key=call.key)
-    return f"Refunded {amount:.2f} for order {order}."
+@tool(idempotent=True, ask=True)
+def refund(order: int, call: Call[Account]) -> str:
+    """Refund one of the customer's orders in full. The customer is asked to confirm it."""
+    amount = call.deps.refund(order, idempotency_key=call.key)
+    return f"Refunded ${amount} to {call.deps.customer}."
 
 
-payments = Payments(os.environ.get("PAYMENTS_DB", "payments.sqlite"))
 agent = Agent(
-    name="refunds",
-    instructions="Handle the customer's ticket. Refund an order only if it arrived damaged.",
-    tools=[refund],
-    deps=payments,
-    output=Decision,
-    limits=Limits(budget=0.50, steps=20),
+    name="support",
+    instructions=lambda account: f"You help {account.customer} with their orders. Refund one only if it came damaged.",
+    tools=[my_orders, refund],
+    # Whichever process goes on with a conversation builds that customer's account again, from its context.
+    deps_from=shop.account,
+    limits=Limits(budget=2.00, steps=20),
 )
+
+
+def signed_in(request: Request) -> str:
+    if "customer" not in request.session:
+        raise HTTPException(401, "Sign in first.")
+    return str(request.session["customer"])
+
+
+def conversation(request: Request, thread: str) -> Conversation[str]:
+    customer = signed_in(request)
+    return agent.session(key=f"{customer}/{thread}", context=customer)
+
+
+def approver(request: Request, item: Pending) -> str | None:
+    """A customer confirms their own refunds. Return None for those that staff must decide."""
+    return signed_in(request)
 
 
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-    # It takes up each session once it is answered, and those that the last process left unfinished.
+    # It finishes the turns that a crash cut off, also where nobody comes back to read them.
     worker = asyncio.create_task(agent.awork(forever=True))
     yield
     worker.cancel()
@@ -70,45 +71,24 @@ async def lifespan(_: FastAPI) -> AsyncIterator[None]:
 
 
 app = FastAPI(lifespan=lifespan)
+app.add_middleware(SessionMiddleware, secret_key=os.environ["SESSION_SECRET"])
+app.add_route("/agent", AGUIApp(conversation, approver=approver))
 
 
-class Ticket(BaseModel):
-    text: str
+class SignIn(BaseModel):
+    name: str = Field(pattern=r"^[a-z]{1,30}$")
 
 
-class Verdict(BaseModel):
-    approve: bool
-    by: str
-    reason: str = ""
+@app.post("/sign-in", status_code=204)
+def sign_in(request: Request, given: SignIn) -> None:
+    """This stands in for your own sign-in. It takes anybody's word for their name."""
+    shop.add_customer(given.name)
+    request.session["customer"] = given.name
 
 
-@app.exception_handler(UsageError)
-def bad_request(_: Request, error: UsageError) -> JSONResponse:
-    return JSONResponse({"detail": str(error)}, 400)
+@app.get("/account")
+def account(customer: Annotated[str, Depends(signed_in)]) -> dict[str, Any]:
+    return {"customer": customer, "orders": shop.account(customer).orders()}
 
 
-@app.put("/tickets/{number}")
-async def handle(number: int, ticket: Ticket) -> dict[str, Any]:
-    """A client may send this again and again: the key makes it one session."""
-    return (await agent.arun(ticket.text, key=f"ticket-{number}")).to_json()
-
-
-@app.get("/approvals")
-async def approvals() -> list[Pending]:
-    return await agent.apending()
-
-
-@app.post("/approvals/{item}", status_code=204)
-async def decide(item: str, verdict: Verdict) -> None:
-    try:
-        if verdict.approve:
-            await agent.aapprove(item, by=verdict.by)
-        else:
-            await agent.adeny(item, verdict.reason, by=verdict.by)
-    except AlreadyAnswered as error:
-        raise HTTPException(409, str(error)) from None
-
-
-@app.get("/refunds")
-def refunds() -> list[Any]:
-    return payments.refunds()
+app.mount("/", StaticFiles(directory=Path(__file__).parent / "page", html=True))
