@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import os
 
 from tackroom import Agent
 from tackroom.api.threads import blocking
 from tackroom.core.messages import AssistantMessage, ToolMessage, UserMessage
+from tackroom.core.model import ModelInfo, Price, Reply, Usage
 from tackroom.journal.log import Journal
 from tackroom.journal.storage.store import Store
 from tackroom.testing import ScriptedModel
@@ -63,3 +65,40 @@ async def until(condition):
     async with asyncio.timeout(60):
         while not condition():
             await asyncio.sleep(0.005)
+
+
+def on_store(store, model, **settings):
+    """An agent with a connection of its own to the test's store, as another process has."""
+    agent = Agent(model, **settings)
+    agent._binding._stores[os.getpid()] = store
+    return agent
+
+
+class Puppet:
+    """A stand-in for a model that streams.
+
+    Each request plays the next list: text, ("think", text), an event to wait for, and last an error or a list of parts.
+    """
+
+    info = ModelInfo("scripted:puppet", 4096, None, Price(0, 0))
+
+    def __init__(self, *requests):
+        self.requests = list(requests)
+
+    async def ask(self, request, on_text):
+        for each in self.requests.pop(0):
+            match each:
+                case str():
+                    on_text(each)
+                case ("think", text):
+                    request.on_thought(text)
+                case asyncio.Event():
+                    await each.wait()
+                case Exception():
+                    raise each
+                case list():
+                    return Reply(tuple(each), "end", Usage(1, 1))
+            await asyncio.sleep(0.01)
+        raise AssertionError("The request has no end.")
+
+    async def close(self): ...
