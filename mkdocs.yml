@@ -71,6 +71,8 @@ nav:
           - guides/guests.md
       - Python:
           - guides/python.md
+          - guides/python-tools.md
+          - guides/web-services.md
           - guides/workflows.md
           - guides/guardrails.md
           - guides/migrating.md

@@ -1,6 +1,7 @@
 """Whose deps a session runs with."""
 
 import logging
+import os
 import sqlite3
 import subprocess
 import sys
@@ -108,6 +109,8 @@ class Billing:
     def pay(self) -> str:
         return self._tenant
 
+    __call__ = pay
+
 
 def pay(tenant: str) -> str:
     return tenant
@@ -120,6 +123,7 @@ def pay(tenant: str) -> str:
         lambda name: partial(tool(pay), name),
         lambda name: tool(name="pay")(partial(Billing.pay, Billing(name))),
         lambda name: Billing(name).pay,
+        lambda name: tool(name="pay")(Billing(name)),
     ],
 )
 def test_what_a_tool_holds_counts_as_deps(tool_for):
@@ -273,6 +277,8 @@ class Services:
         self.log = logging.getLogger("shop")
         self.started = time.time()
         self.lock = threading.Lock()
+        self.pid = os.getpid()
+        self._pool_id = uuid.uuid4()
         self.itself = self
 
     @property

@@ -14,11 +14,12 @@ MODULES = {
     "tackroom.testing.conformance": (),
     "tackroom.harness.kit": (),
     "tackroom.agentcore": (),
+    "tackroom.agui": (),
     "tackroom.core.backend": ("Connection", "Finding", "Layer", "SandboxBackend", "SandboxSpec"),
     "tackroom.core.grants": ("Enforcement", "Grants", "Mount", "Resources", "SetupStep"),
     "tackroom.runtime.backends": ("backend_named",),
 }
-_MADE_BY_TACKROOM = ("Conversation", "Flow", "Workflow")
+_MADE_BY_TACKROOM = ("Conversation", "Flow", "Turn", "Workflow")
 
 
 def is_public(name):
@@ -65,9 +66,12 @@ def parameters(function):
 
 
 def _defaults_of(function):
-    """A `TypedDict` has none. Those of an agent's settings, which a workflow shares, are where they are built."""
+    """A `TypedDict` has none. An agent's, which a workflow shares, and a run's are where they are used."""
     from tackroom.api.agent_spec import build_agent_spec
+    from tackroom.api.run_options import prepare_run
 
+    if "options" in inspect.signature(function).parameters:
+        return prepare_run.__kwdefaults__
     defaults = build_agent_spec.__kwdefaults__ | {"store": None}
     # A workflow is named after its function.
     return defaults | {"name": ...} if function.__name__ == "workflow" else defaults

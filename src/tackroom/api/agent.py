@@ -181,7 +181,8 @@ class Agent(Runnable[OutputT]):
 
         `base` is the branch or commit to start from, in place of HEAD. `branch` names the change's own branch.
         """
-        return await prepare_run(self._binding, task, options).drive(RunCallbacks())
+        _, drive = prepare_run(self._binding, task, **options)
+        return await drive(RunCallbacks())
 
     def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result[OutputT]:
         return blocking(self.arun(task, **options))
@@ -190,15 +191,16 @@ class Agent(Runnable[OutputT]):
         self, task: str | None = None, **options: Unpack[RunOptions]
     ) -> AsyncGenerator[StreamEvent[OutputT], None]:
         """As `run`, with the session's events. Closing the stream early cancels the session."""
-        return streamed(prepare_run(self._binding, task, options).drive, self._binding.spec.answer_contract.output)
+        _, drive = prepare_run(self._binding, task, **options)
+        return streamed(drive, self._binding.spec.answer_contract.output)
 
     def stream(self, task: str | None = None, **options: Unpack[RunOptions]) -> Iterator[StreamEvent[OutputT]]:
         return blocking_iterator(self.astream(task, **options))
 
     async def astart(self, task: str | None = None, **options: Unpack[RunOptions]) -> Turn[OutputT]:
         """As `run`, but it returns once the task is on disk. The session goes on in the background."""
-        run = prepare_run(self._binding, task, options)
-        return await start_turn(self._binding, run.caller, run.drive)
+        caller, drive = prepare_run(self._binding, task, **options)
+        return await start_turn(self._binding, caller, drive)
 
     def start(self, task: str | None = None, **options: Unpack[RunOptions]) -> Turn[OutputT]:
         return blocking(self.astart(task, **options))

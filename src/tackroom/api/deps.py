@@ -12,11 +12,12 @@ from typing import Any
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import PydanticSerializationError
 
-from tackroom.api.functions import DeclaredTool
+from tackroom.api.functions import options_of
 from tackroom.api.permissions import as_sequence
 from tackroom.api.threads import invoke
 from tackroom.core.errors import UsageError, require_types
 from tackroom.core.util.fingerprint import Fingerprint, fingerprint_of
+from tackroom.harness.callables import layers, name_of
 from tackroom.sessions.assembly.spec import AgentSpec, Caller, Deps, DepsSource
 from tackroom.sessions.inputs import canonical_json
 
@@ -96,16 +97,17 @@ def _with_fingerprint(deps: object) -> Deps | None:
 
 def _bound_objects(tools: Sequence[Any]) -> Iterator[tuple[str, Fingerprint]]:
     """What partials, bound methods and callable objects hold. They are deps by another name."""
-    for tool in as_sequence(tools):
-        function = tool.function if isinstance(tool, DeclaredTool) else tool
-        if not callable(function) or inspect.isfunction(function):
-            continue
-        inner = function
-        while isinstance(inner, partial):
-            inner = inner.func
-        chosen = tool.options.name if isinstance(tool, DeclaredTool) else None
-        name = chosen or str(getattr(inner, "__name__", type(inner).__name__))
-        yield name, fingerprint_of(function.__self__ if inspect.ismethod(function) else function)
+    for tool in filter(callable, as_sequence(tools)):
+        held = [value for layer in layers(tool) for value in _held_by(layer)]
+        if held:
+            yield options_of(tool).name or name_of(tool), fingerprint_of(held[0] if len(held) == 1 else tuple(held))
+
+
+def _held_by(layer: object) -> list[object]:
+    if isinstance(layer, partial):
+        return [*layer.args, *(layer.keywords[name] for name in sorted(layer.keywords))]
+    # A callable object comes as its `__call__`.
+    return [layer.__self__] if inspect.ismethod(layer) else []
 
 
 def _require_one_parameter(function: Any, argument: str, what: str) -> None:

@@ -1,11 +1,11 @@
 """The options of one run of an agent, and the request that they add up to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Generic, TypedDict, TypeVar
+from typing import TypedDict, TypeVar
 
 from tackroom.api.binding import Binding
 from tackroom.api.deps import caller_of
+from tackroom.api.streaming.owned import Drive
 from tackroom.config.attempts import paired
 from tackroom.config.overrides import Overrides
 from tackroom.core.errors import UsageError, did_you_mean, require_types
@@ -36,43 +36,39 @@ class RunOptions(TypedDict, total=False):
     branch: str | None
 
 
-@dataclass(frozen=True)
-class PreparedRun(Generic[OutputT]):
-    """A run whose options have been checked."""
-
-    binding: Binding[OutputT]
-    task: str
-    options: RunOptions
-    caller: Caller
-    overrides: Overrides
-    branches: BranchOptions
-
-    async def drive(self, callbacks: RunCallbacks) -> Result[OutputT]:
-        options = self.options
-        message = with_input(await attached_off_loop(self.task, options.get("attach", ())), options.get("input"))
-        request = StartRequest(message, key=options.get("key"), overrides=self.overrides, branches=self.branches)
-        return self.binding.typed(await self.binding.service_for(self.caller).start(request, callbacks))
-
-
-def prepare_run(binding: Binding[OutputT], task: str | None, options: RunOptions) -> PreparedRun[OutputT]:
-    for name in options.keys() - RunOptions.__optional_keys__:
+def prepare_run(
+    binding: Binding[OutputT],
+    task: str | None,
+    /,
+    *,
+    input: object = None,
+    key: str | None = None,
+    deps: object = None,
+    context: object = None,
+    attach: Attachments = (),
+    attempts: int = 1,
+    models: Sequence[str] = (),
+    guests: Sequence[str] = (),
+    read_only: bool = False,
+    base: str | None = None,
+    branch: str | None = None,
+    **unknown: object,
+) -> tuple[Caller, Drive[OutputT]]:
+    """Check a run's options. Gives whom it is for, and a function that drives it."""
+    for name in unknown:
         raise TypeError(f"A run has no argument '{name}'. {did_you_mean(name, RunOptions.__optional_keys__)}")
-    if task is None and options.get("input") is not None:
+    if task is None and input is not None:
         task = DEFAULT_TASK
-    overrides = _run_overrides(
-        attempts=options.get("attempts", 1),
-        models=options.get("models", ()),
-        guests=options.get("guests", ()),
-        read_only=options.get("read_only", False),
-    )
-    return PreparedRun(
-        binding=binding,
-        task=task or "",
-        options=options,
-        caller=caller_of(options.get("deps"), options.get("context")),
-        overrides=overrides,
-        branches=_branches(binding, options.get("base"), options.get("branch")),
-    )
+    caller = caller_of(deps, context)
+    overrides = _run_overrides(attempts, models, guests, read_only)
+    branches = _branches(binding, base, branch)
+
+    async def drive(callbacks: RunCallbacks) -> Result[OutputT]:
+        message = with_input(await attached_off_loop(task or "", attach), input)
+        request = StartRequest(message, key=key, overrides=overrides, branches=branches)
+        return binding.typed(await binding.service_for(caller).start(request, callbacks))
+
+    return caller, drive
 
 
 def _branches(binding: Binding[OutputT], base: str | None, branch: str | None) -> BranchOptions:

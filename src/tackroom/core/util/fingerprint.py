@@ -13,7 +13,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
-from functools import partial
+from functools import WRAPPER_ASSIGNMENTS, partial
 from pathlib import PurePath
 from types import MappingProxyType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from uuid import UUID
@@ -25,6 +25,8 @@ MAX_DEPTH = 5
 MAX_VALUES = 5_000
 # A larger dict or tuple is a cache or a table.
 _MAX_ITEMS = 200
+# The clients of Redis and MongoDB make these up in each process.
+_IDS_OF_POOLS = ("_pool_id", "_topology_id")
 # By `id`: a random name for each object that is alive.
 _instances: dict[int, str] = {}
 
@@ -79,7 +81,13 @@ def _parts(value: object) -> list[tuple[str, object]]:
     is_standard = str(type(value).__module__).partition(".")[0] in sys.stdlib_module_names
     if isinstance(value, type) or (is_standard and not _is_record(value)):
         return []
-    return sorted(_attributes(value), key=lambda pair: pair[0])
+    return sorted((pair for pair in _attributes(value) if not _is_bookkeeping(*pair)), key=lambda pair: pair[0])
+
+
+def _is_bookkeeping(name: str, value: object) -> bool:
+    """Whether an attribute is about the program itself, as a docstring or a connection pool's own id is."""
+    is_process_id = "pid" in name and isinstance(value, int) and value == os.getpid()
+    return is_process_id or name in WRAPPER_ASSIGNMENTS or name in _IDS_OF_POOLS
 
 
 def _is_header(value: object) -> bool:

@@ -107,10 +107,9 @@ def _explanation(state: State, mark: DepsMark, caller: Caller) -> str:
     if mark.origin == "context":
         return "They were built from its context. Give this agent the deps_from= that does so."
     if mark.origin == "agent":
-        what = f"the {mark.holder} held" if mark.holder else "its agent's deps were"
+        what = f"the {mark.holder} held other values" if mark.holder else f"its agent's deps were another {mark.type}"
         return (
-            f"When it began, {what} another {mark.type}. If that serves all users alike, give the agent "
-            f"shared_deps=True. {_USE_CONTEXT}."
+            f"When it began, {what}. If those serve all users alike, give the agent shared_deps=True. {_USE_CONTEXT}."
         )
     problem = "these differ from that" if caller.deps else "none was given now"
     if state.started.context is not None:
