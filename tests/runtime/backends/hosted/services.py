@@ -7,6 +7,8 @@ import asyncio
 import base64
 import contextlib
 import json
+import os
+import signal
 import struct
 from dataclasses import dataclass
 from typing import ClassVar
@@ -58,9 +60,10 @@ class Process:
             await self.child.stdin.drain()
 
     async def kill(self):
-        if self.child.returncode is None:
+        # The whole group: bubblewrap's own child outlives a parent that is killed as it starts, and keeps the pipes.
+        if not self.ended.done():
             with contextlib.suppress(ProcessLookupError):
-                self.child.kill()
+                os.killpg(self.child.pid, signal.SIGKILL)
         await self.ended
 
 
@@ -121,6 +124,7 @@ class Service:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.PIPE,
+            start_new_session=True,
         )
         self.processes.append(Process(child))
         return len(self.processes)
