@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 from shop import Account, Shop
 from starlette.middleware.sessions import SessionMiddleware
 
-from tackroom import Agent, Call, Conversation, Limits, Pending, tool
+from tackroom import Agent, Call, Conversation, Limits, Model, Pending, tool
 from tackroom.agui import AGUIApp
 
 shop = Shop(os.environ.get("SHOP_DB", "shop.sqlite"))
@@ -36,6 +36,8 @@ def refund(order: int, call: Call[Account]) -> str:
 
 
 agent = Agent(
+    # A reply that is stopped counts against the budget as if it had been this long.
+    Model(os.environ["TACKROOM_MODEL"], max_output=4000),
     name="support",
     instructions=lambda account: f"You help {account.customer} with their orders. Refund one only if it came damaged.",
     tools=[my_orders, refund],
@@ -66,6 +68,8 @@ async def lifespan(_: FastAPI) -> AsyncIterator[None]:
     # It finishes the turns that a crash cut off, also where nobody comes back to read them.
     worker = asyncio.create_task(agent.awork(forever=True))
     yield
+    # A deploy then cuts off no reply and no refund.
+    await agent.adrain()
     worker.cancel()
     await asyncio.wait([worker])
 

@@ -93,7 +93,7 @@ async def test_the_official_client_plays_a_conversation_with_retractions_and_an_
         ["All ", "done.", [Text("All done.")]],
     )
     agent = Agent(model, tools=[refund], deps_from=str, checks=[lambda answer: "Rude" not in answer])
-    async with served(agent, approver=user_of, reasoning=True) as client:
+    async with served(agent, approver=user_of, edits=True, reasoning=True) as client:
         script = Path(__file__).with_name("official_client.mjs")
         pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.PIPE}
         node = await asyncio.create_subprocess_exec("node", script, PUBLISHED, str(client.base_url), **pipes)
@@ -132,6 +132,20 @@ async def test_another_user_can_neither_see_nor_answer_nor_cancel_and_a_repeat_p
         for _ in range(2):
             assert (await run(client, yes))[-1]["result"] == "Done."
     assert paid == [("alice", 250)]
+
+
+@pytest.mark.parametrize("edits", [False, True])
+async def test_a_user_cannot_edit_a_call_into_one_that_they_may_not_approve(edits):
+    def up_to_100(request, item):
+        return user_of(request) if item.arguments["amount"] <= 100 else None
+
+    agent, _ = scripted(call("refund", amount=50), say("Done."), tools=[refund], deps_from=str)
+    async with served(agent, approver=up_to_100, edits=edits) as client:
+        (interrupt,) = (await run(client, body("Refund")))[-1]["outcome"]["interrupts"]
+        answers = [resume(interrupt["id"], approved=True, editedArgs={"amount": each}) for each in (9999, 60, 50)]
+        statuses = [(await client.post("/", json=each)).status_code for each in answers]
+    assert ("editedArgs" in interrupt["responseSchema"]["properties"]) == edits
+    assert (statuses, paid) == (([403, 200, 200], [("alice", 60)]) if edits else ([403, 403, 200], [("alice", 50)]))
 
 
 async def test_of_a_clients_messages_only_the_newest_reaches_the_model_with_its_files():

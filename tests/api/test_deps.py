@@ -8,13 +8,16 @@ import sys
 import threading
 import time
 import uuid
+from collections import ChainMap, UserDict
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import partial
 from pathlib import Path
 
 import httpx2
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, PostgresDsn, SecretStr
 
 from tackroom import Agent, Call, DepsMismatch, Flow, OtherContext, UsageError, tool, workflow
 from tackroom.core.util.fingerprint import fingerprint_of
@@ -93,6 +96,64 @@ def test_the_same_object_is_the_same_deps_however_it_has_changed():
     session = approved(agent, deps=alice)
     alice.token = "renewed"
     assert agent.resume(session, deps=alice).status == "finished"
+
+
+@pytest.mark.parametrize(
+    "deps_of",
+    [
+        lambda name: UserDict(user=name),
+        lambda name: ChainMap({"user": name}, {"shop": "lamps"}),
+        lambda name: {"shop": "lamps", "user": Decimal(len(name))},
+        lambda name: {"shop": "lamps", "tenants": frozenset([name, "public"])},
+        lambda name: {"shop": "lamps", "database": PostgresDsn(f"postgresql://db.example.com/{name}")},
+    ],
+)
+def test_users_are_told_apart_in_whatever_form_their_ids_come(deps_of):
+    alice, again, bob = (fingerprint_of(deps_of(name)).values for name in ("alice", "alice", "bob"))
+    assert alice == again != bob
+
+
+class Tenants:
+    def __init__(self, name):
+        self.names = [name]
+
+
+@pytest.mark.parametrize("deps_of", [Tenants, lambda name: [name], lambda name: lambda: name])
+def test_a_runs_deps_with_nothing_to_compare_are_taken_for_nobody_elses(deps_of):
+    agent = support(say("Hello."), say("Again."))
+    chat = agent.session(deps=deps_of("alice"))
+    session = chat.run("Hi").session
+    with pytest.raises(DepsMismatch, match=r"no text or id to compare.*context="):
+        agent.resume(session, "More", deps=deps_of("bob"))
+    assert chat.run("More").output == "Again."
+
+
+def test_deps_that_hold_nothing_are_all_alike():
+    class Shop: ...
+
+    agent = support(say("Hello."), say("Again."))
+    assert agent.resume(agent.run("Hi", deps=Shop()).session, "More", deps=Shop()).output == "Again."
+
+
+def test_deps_from_may_be_made_by_contextlib_and_what_a_plain_one_returns_is_not_entered():
+    left = []
+
+    @contextmanager
+    def plain(name):
+        yield name
+        left.append(name)
+
+    @asynccontextmanager
+    async def awaited(name):
+        yield name
+        left.append(name)
+
+    seen = []
+    for deps_from in (plain, awaited, nullcontext):
+        support(say("Ok."), deps_from=deps_from, instructions=lambda deps: str(seen.append(deps))).run(
+            "Hi", context="alice"
+        )
+    assert (seen[:2], type(seen[2]), left) == (["alice"] * 2, nullcontext, ["alice"] * 2)
 
 
 def test_shared_deps_may_change_between_deploys():

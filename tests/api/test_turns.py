@@ -30,7 +30,7 @@ from tackroom.core.errors import ModelError
 from tackroom.core.messages import Text, ToolCall
 from tackroom.journal import delta_writer
 from tackroom.testing import ScriptedModel, call, reply, say
-from tests.support.sessions import Puppet, on_store, scripted
+from tests.support.sessions import Puppet, on_store, scripted, until
 
 
 @tool(ask=True)
@@ -174,6 +174,71 @@ async def test_a_reader_takes_over_from_a_process_that_is_killed_in_mid_reply():
             process.kill()
     *rest, ended = await read(turn, seen[-1].cursor)
     assert (rest, ended.result.status) == ([TextRetracted("One"), TextDelta("Uno dos tres")], "finished")
+
+
+async def test_a_drain_lets_a_reply_and_a_call_end_and_the_next_process_loses_nothing():
+    gate, sent = asyncio.Event(), []
+
+    async def send_mail() -> str:
+        sent.append("mail")
+        await gate.wait()
+        return "Sent."
+
+    model = Puppet(["One ", gate, [Text("One moment."), ToolCall("send_mail", "{}")]], [[Text("Done.")]])
+    model.info = ScriptedModel([], price=Price(10, 500)).info
+    first, second, third = (Agent(model, tools=[send_mail]) for _ in range(3))
+
+    async def drain(agent):
+        draining = asyncio.create_task(agent.adrain())
+        await asyncio.sleep(0)
+        gate.set()
+        await draining
+        gate.clear()
+
+    turn = await first.astart("Mail me")
+    await read_until(turn, "One ")
+    attached = asyncio.create_task(turn.aresult())
+    await drain(first)
+    assert ((await attached).status, sent) == ("interrupted", [])
+
+    worker = asyncio.create_task(second.awork(forever=True))
+    await until(lambda: sent)
+    await drain(second)
+    assert (worker.result(), len(model.requests)) == ([], 1)
+
+    await third.adrain()
+    *events, ended = await read(await third.aturn(turn.session))
+    assert screen(events) == ("One moment.Done.", "", ["CallStarted", "CallEnded"])
+    assert (ended.result.status, ended.result.usage.cost_usd, sent) == ("finished", 0.00102, ["mail"])
+
+
+async def test_a_drain_gives_up_on_a_step_that_takes_too_long(caplog):
+    agent = Agent(Puppet(["Half a ", asyncio.Event()]))
+    turn = await agent.astart("Hello")
+    await read_until(turn, "Half a ")
+    await agent.adrain(0.01)
+    assert "1 run" in caplog.text
+    assert (await turn.acancel()).status == "cancelled"
+
+
+async def test_a_call_that_runs_again_after_a_crash_starts_once_for_a_reader():
+    tries = []
+
+    @tool(ask=True, idempotent=True)
+    async def pay() -> str:
+        tries.append(asyncio.Event())
+        if len(tries) == 1:
+            await tries[0].wait()
+        return "Paid."
+
+    agent, _ = scripted(call("pay"), say("Ok."), tools=[pay])
+    waiting = await agent.arun("Pay")
+    await agent.aapprove(waiting.pending[0].id)
+    worker = asyncio.create_task(agent.awork())
+    await until(lambda: tries)
+    worker.cancel()
+    await asyncio.wait([worker])
+    assert (screen(await read(await agent.aturn(waiting.session)))[2], len(tries)) == (["CallStarted", "CallEnded"], 2)
 
 
 def test_a_turn_outlives_the_thread_that_started_it():

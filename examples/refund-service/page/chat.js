@@ -19,6 +19,13 @@ async function run(input = {}) {
     try {
       const response = await post("agent", { threadId, runId: newId(), messages: [], ...input });
       if (response.status >= 400 && response.status < 500) {
+        // The message was not taken, so it goes back in the box.
+        element("compose").elements.text.value ||= input.messages?.[0].content ?? "";
+        if (response.status === 409) {
+          // Another tab has begun a turn. Follow that.
+          input = {};
+          continue;
+        }
         element("status").textContent = (await response.json()).detail;
         break;
       }
@@ -57,10 +64,11 @@ function reply(id) {
 
 function apply(event) {
   switch (event.type) {
-    case "RUN_STARTED":
-      element("status").textContent = "";
+    case "CUSTOM":
+      if (event.name === "tackroom.waiting") element("status").textContent = "Waiting for our staff…";
       break;
     case "MESSAGES_SNAPSHOT":
+      element("status").textContent = "";
       messages = event.messages;
       break;
     case "TEXT_MESSAGE_CONTENT":

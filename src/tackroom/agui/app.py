@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 from ag_ui import core as ag
@@ -43,11 +44,17 @@ class AGUIApp:
             conversation or raises `HTTPException`.
         approver: A function of the request and a pending approval. It gives the name of the user if they may decide
             it, or else None. Without it, no approval can be given from a browser.
+        edits: Whether a user who approves a call may change its arguments. `approver` must then allow the new ones too.
         reasoning: Whether the model's reasoning is sent too. That may quote its instructions.
     """
 
     def __init__(
-        self, conversation: ConversationOf, *, approver: Approver | None = None, reasoning: bool = False
+        self,
+        conversation: ConversationOf,
+        *,
+        approver: Approver | None = None,
+        edits: bool = False,
+        reasoning: bool = False,
     ) -> None:
         if not callable(conversation):
             raise UsageError(
@@ -56,6 +63,7 @@ class AGUIApp:
             )
         self._conversation = conversation
         self._approver = approver
+        self._with_edits = edits
         self._with_reasoning = reasoning
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,19 +88,14 @@ class AGUIApp:
             raise HTTPException(405, "POST a RunAgentInput, or DELETE to cancel.", {"Allow": "POST, DELETE"})
         given = await read_input(request)
         conversation = await self._conversation_of(request, given.thread_id)
-        turn = await conversation.aturn()
         message = await _new_message(conversation, given)
-        after = None
-        if turn:
-            # From here, so that the client is sent all that its answers lead to as events.
-            after = await turn._present()
-            await self._answer(request, conversation, given.resume or [])
+        # It is found before the answers are recorded, so that the client is sent all that they lead to as events.
+        turn = None if message else await conversation.aturn()
+        await self._answer(request, conversation, given.resume or [])
         if message:
             turn = await conversation._start(message)
-            after = await turn._present(message.id)
-        translator = EventTranslator(given, with_reasoning=self._with_reasoning)
-        events = self._events(request, translator, turn=turn, after=after)
-        return EventSourceResponse(_encoded(events), sep="\n")
+        translator = EventTranslator(given, with_reasoning=self._with_reasoning, with_edits=self._with_edits)
+        return EventSourceResponse(_encoded(self._events(request, translator, turn)), sep="\n")
 
     async def _conversation_of(self, request: Request, thread: str) -> Conversation[Any]:
         if not (0 < len(thread) <= MAX_THREAD_CHARACTERS and thread.isprintable()):
@@ -123,13 +126,22 @@ class AGUIApp:
                 if not (name := await self._answerer(request, item)):
                     raise HTTPException(403, f"{item.id} is for somebody else to decide.")
                 with _as_bad_request():
-                    responses[item.id] = response_to(item, entry, name)
+                    response = response_to(item, entry, name)
+                if response.edit is not None:
+                    await self._require_may_edit(request, item, response.edit)
+                responses[item.id] = response
         for id, response in responses.items():
             with suppress(AlreadyAnswered), _as_bad_request():
                 await conversation._binding.service.answer(id, response)
 
+    async def _require_may_edit(self, request: Request, item: Pending, edit: Mapping[str, Any]) -> None:
+        """The right to approve one call is no right to approve whatever the user turns it into."""
+        arguments = {name: value for name, value in edit.items() if value is not None}
+        if not (self._with_edits and await self._answerer(request, replace(item, arguments=arguments))):
+            raise HTTPException(403, f"You may not change {item.id} so. Approve it as it is, or deny it.")
+
     async def _events(
-        self, request: Request, translator: EventTranslator, *, turn: Turn[Any] | None, after: str | None
+        self, request: Request, translator: EventTranslator, turn: Turn[Any] | None
     ) -> AsyncGenerator[ag.BaseEvent, None]:
         yield translator.started()
         if turn is None:
@@ -137,6 +149,7 @@ class AGUIApp:
                 yield event
             yield translator.ended(None)
             return
+        after = turn._found_at
         while True:
             async with aclosing(turn._reader_events(after)) as events:
                 async for last in events:

@@ -7,7 +7,7 @@ from typing import Any
 from ag_ui import core as ag
 from pydantic_core import to_jsonable_python
 
-from tackroom.agui.requests import RESPONSE_SCHEMAS
+from tackroom.agui.requests import response_schema
 from tackroom.api.streaming.events import PartialOutput, ReasoningDelta, TextDelta, TextRetracted
 from tackroom.api.streaming.messages import Message
 from tackroom.api.streaming.reader import MessageAdded, ReaderEvent, ReplyBegan, Snapshot
@@ -28,9 +28,10 @@ _ERRORS = {
 class EventTranslator:
     """The AG-UI events of one run. The protocol has no retraction, so a snapshot of the messages stands for one."""
 
-    def __init__(self, given: ag.RunAgentInput, *, with_reasoning: bool) -> None:
+    def __init__(self, given: ag.RunAgentInput, *, with_reasoning: bool, with_edits: bool) -> None:
         self._given = given
         self._with_reasoning = with_reasoning
+        self._with_edits = with_edits
         self._reply_id = ""
         # The text of the reply that is being written.
         self._parts: list[str] = []
@@ -75,7 +76,7 @@ class EventTranslator:
         return ag.CustomEvent(name="tackroom.waiting", value=value)
 
     def interrupted(self, items: Sequence[Pending], session: str) -> ag.BaseEvent:
-        interrupts = [_interrupt(item, session) for item in items]
+        interrupts = [_interrupt(item, session, with_edits=self._with_edits) for item in items]
         return self._finished(ag.RunFinishedInterruptOutcome(interrupts=interrupts))
 
     def ended(self, result: Result[Any] | None) -> ag.BaseEvent:
@@ -154,7 +155,7 @@ def _message(message: Message[Any]) -> Any:
     return ag.UserMessage(id=message.id, content=without_attachments(message.text), metadata=metadata)
 
 
-def _interrupt(item: Pending, session: str) -> ag.Interrupt:
+def _interrupt(item: Pending, session: str, *, with_edits: bool) -> ag.Interrupt:
     is_question = item.kind == "question"
     return ag.Interrupt(
         id=item.id,
@@ -162,7 +163,7 @@ def _interrupt(item: Pending, session: str) -> ag.Interrupt:
         message=item.detail if is_question else f"Allow {item.tool}({json.dumps(item.arguments, ensure_ascii=False)})?",
         # A subagent's calls are not among the conversation's messages.
         tool_call_id=item.key.removeprefix(f"{session}-") if item.session == session else None,
-        response_schema=RESPONSE_SCHEMAS[item.kind],
+        response_schema=response_schema(item, with_edits=with_edits),
         expires_at=item.expires,
         metadata={"tackroom": {"tool": item.tool, "arguments": item.arguments}},
     )

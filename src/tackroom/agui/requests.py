@@ -24,14 +24,6 @@ from tackroom.sessions.result import Pending
 
 MAX_BODY_BYTES = 32 * 2**20
 _FILES_ALONE = "See the attached files."
-RESPONSE_SCHEMAS: dict[str, dict[str, Any]] = {
-    "approval": {
-        "type": "object",
-        "properties": {"approved": {"type": "boolean"}, "editedArgs": {"type": "object"}, "reason": {"type": "string"}},
-        "required": ["approved"],
-    },
-    "question": {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]},
-}
 
 
 class _Approval(BaseModel):
@@ -46,6 +38,16 @@ class _Answer(BaseModel):
     """The payload of an answer to a question."""
 
     answer: StrictStr
+
+
+def response_schema(item: Pending, *, with_edits: bool = False) -> dict[str, Any]:
+    """The JSON Schema of the payload that answers an item. A client offers to edit a call if it names `editedArgs`."""
+    if item.kind == "question":
+        return {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
+    properties = {"approved": {"type": "boolean"}, "reason": {"type": "string"}}
+    if with_edits:
+        properties["editedArgs"] = {"type": "object"}
+    return {"type": "object", "properties": properties, "required": ["approved"]}
 
 
 async def read_input(request: Request) -> ag.RunAgentInput:
@@ -97,11 +99,11 @@ def response_to(item: Pending, entry: ag.ResumeEntry, by: str) -> UserResponse:
             return UserResponse("answered", _Answer.model_validate(entry.payload).answer, by=by)
         approval = _Approval.model_validate(entry.payload)
     except ValidationError:
-        schema = json.dumps(RESPONSE_SCHEMAS[item.kind])
+        schema = json.dumps(response_schema(item))
         raise UsageError(f"The payload for {item.id} must fit its responseSchema, {schema}. It still waits.") from None
     if not approval.approved:
         return UserResponse("denied", approval.reason or "", by=by)
-    if approval.edited_args is None:
+    if approval.edited_args is None or approval.edited_args == item.arguments:
         return UserResponse("approved", by=by)
     # The protocol's edit replaces all of the arguments, and in ours None drops one.
     return UserResponse("approved", edit=dict.fromkeys(item.arguments) | approval.edited_args, by=by)

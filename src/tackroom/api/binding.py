@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 from pydantic_core import to_json
 
+from tackroom.api.background import BackgroundRuns
 from tackroom.core.util.home import tackroom_home
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.assembly.spec import AgentSpec, Caller, RunContext
@@ -49,6 +50,7 @@ class Binding(Generic[OutputT]):
             self.spec = replace(spec, config=replace(spec.config, pool=f"agent/{spec.config.name}"))
         self._opening = threading.Lock()
         self._stores: dict[int, Store] = {}
+        self.background = BackgroundRuns()
 
     @property
     def store(self) -> Store:

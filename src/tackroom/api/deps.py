@@ -4,7 +4,14 @@ import inspect
 import json
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -38,7 +45,17 @@ ANY: Any = _AnyContext()
 
 
 def caller_of(deps: object, context: object) -> Caller:
-    return Caller(context=None if context is None else context_json(context), deps=_with_fingerprint(deps))
+    return Caller(context=None if context is None else context_json(context), deps=_deps_of_a_run(deps))
+
+
+def _deps_of_a_run(deps: object) -> Deps | None:
+    """Such deps are somebody's own. Where their values do not say whose, only that very object is the same."""
+    if deps is None:
+        return None
+    fingerprint = fingerprint_of(deps)
+    if fingerprint.is_opaque:
+        fingerprint = replace(fingerprint, values=fingerprint.instance)
+    return Deps(deps, fingerprint)
 
 
 def context_filter(context: object) -> str | None:
@@ -73,7 +90,10 @@ def with_deps(
         _require_one_parameter(deps_from, "deps_from", "the session's context")
         build = partial(_built, deps_from, _context_adapter(deps_from))
     source = DepsSource(
-        given=_with_fingerprint(deps), build=build, are_shared=shared_deps, of_tools=dict(_bound_objects(tools))
+        given=None if deps is None else Deps(deps, fingerprint_of(deps)),
+        build=build,
+        are_shared=shared_deps,
+        of_tools=dict(_bound_objects(tools)),
     )
     return replace(spec, deps=source)
 
@@ -89,10 +109,6 @@ def with_instructions(spec: AgentSpec, function: Callable[[Any], Any]) -> AgentS
         return text
 
     return replace(spec, instructions=instructions, config=replace(spec.config, needs_program=True))
-
-
-def _with_fingerprint(deps: object) -> Deps | None:
-    return None if deps is None else Deps(deps, fingerprint_of(deps))
 
 
 def _bound_objects(tools: Sequence[Any]) -> Iterator[tuple[str, Fingerprint]]:
@@ -138,11 +154,10 @@ async def _built(deps_from: Any, adapter: TypeAdapter[Any] | None, context: str)
         with _reported("deps_from"):
             value = adapter.validate_json(context) if adapter else json.loads(context)
             deps = await invoke(deps_from, value)
-            if inspect.isasyncgen(deps):
-                generator = deps
-                deps = await stack.enter_async_context(asynccontextmanager(lambda: generator)())
-            elif inspect.isgenerator(deps):
-                manager = contextmanager(partial(iter, deps))()
+            manager = _context_manager(deps_from, deps)
+            if isinstance(manager, AbstractAsyncContextManager):
+                deps = await stack.enter_async_context(manager)
+            elif isinstance(manager, AbstractContextManager):
                 deps = await invoke(manager.__enter__)
                 stack.push_async_callback(invoke, manager.__exit__, None, None, None)
         try:
@@ -153,6 +168,17 @@ async def _built(deps_from: Any, adapter: TypeAdapter[Any] | None, context: str)
             except Exception:
                 # The run has had its effects, so its result must still be returned.
                 logging.getLogger("tackroom").exception("The function in deps_from= failed after its yield")
+
+
+def _context_manager(deps_from: Any, returned: object) -> object:
+    """What enters and leaves the function's generator, if it is one. `contextlib` may have decorated it already."""
+    if inspect.isasyncgen(returned):
+        return asynccontextmanager(lambda: returned)()
+    if inspect.isgenerator(returned):
+        return contextmanager(lambda: returned)()
+    # A client that a plain function returns is a context manager too, but it may be one that all runs share.
+    yields = any(inspect.isgeneratorfunction(each) or inspect.isasyncgenfunction(each) for each in layers(deps_from))
+    return returned if yields else None
 
 
 @contextmanager

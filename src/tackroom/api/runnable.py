@@ -148,13 +148,26 @@ class Runnable(Generic[OutputT]):
             if on_result:
                 on_result(typed)
 
-        await work(binding.service, binding.spec, deliver, forever=forever, concurrency=concurrency)
+        callbacks = binding.background.callbacks()
+        with binding.background.counted():
+            await work(binding.service, binding.spec, deliver, callbacks, forever=forever, concurrency=concurrency)
         return results
 
     def work(
         self, *, forever: bool = False, concurrency: int = 16, on_result: OnResult[OutputT] | None = None
     ) -> list[Result[OutputT]]:
         return blocking(self.awork(forever=forever, concurrency=concurrency, on_result=on_result))
+
+    async def adrain(self, timeout: float = 30.0) -> None:
+        """Call this before the process exits. Its background turns and its workers stop once their steps have ended.
+
+        It waits up to `timeout` seconds for that. Another process then goes on with those sessions, and loses nothing.
+        """
+        require_types(timeout=(timeout, (float, int)))
+        await self._binding.background.drain(timeout)
+
+    def drain(self, timeout: float = 30.0) -> None:
+        blocking(self.adrain(timeout))
 
     async def _answer(self, id: str, response: UserResponse, context: object = ANY) -> Result[OutputT]:
         return self._binding.typed(await self._binding.service.answer(id, response, context=context_filter(context)))

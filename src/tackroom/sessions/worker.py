@@ -74,11 +74,12 @@ async def work(
     service: LocalSessionService,
     spec: AgentSpec,
     on_result: Callable[[Result[Any]], None],
+    callbacks: RunCallbacks,
     *,
     forever: bool,
     concurrency: int,
 ) -> None:
-    """Resume a program's sessions as they become due."""
+    """Resume a program's sessions as they become due, until the process is shutting down."""
     if concurrency < 1:
         raise UsageError(f"A concurrency of {concurrency} would run nothing. Give 1 or more.")
     store = service.store
@@ -90,7 +91,7 @@ async def work(
     async def resume(session: str) -> None:
         try:
             async with slots:
-                if result := await service.resume_if_due(session, RunCallbacks(cancel_with_task=False)):
+                if not callbacks.is_shutting_down() and (result := await service.resume_if_due(session, callbacks)):
                     on_result(result)
         except SessionBusy:
             pass
@@ -101,7 +102,7 @@ async def work(
         del not_before[session]
 
     async with asyncio.TaskGroup() as group:
-        while True:
+        while not callbacks.is_shutting_down():
             for session in await store.index.unfinished(*spec.owner, time.time()):
                 if not_before.get(session, 0) <= time.monotonic() and not await store.locks.is_held(session):
                     not_before[session] = float("inf")

@@ -40,6 +40,8 @@ class Translator:
         # The latest answer, until it is retracted or a message follows it.
         self._answer = ""
         self._has_streamed = False
+        # A call may start again, as after a crash. To a reader it is still the one call.
+        self._running_calls: set[str] = set()
 
     def on_text(self, text: str) -> Events:
         unread = text[max(self.already_read - self.length, 0) :]
@@ -71,10 +73,12 @@ class Translator:
                 self._answer = ""
                 self._has_streamed = False
                 return [retraction]
-            case e.CallStarted():
+            case e.CallStarted() if event.call not in self._running_calls:
+                self._running_calls.add(event.call)
                 call = state.calls[event.call]
                 return [CallStarted(call.id, call.tool, arguments_of(call.arguments))]
             case e.CallEnded():
+                self._running_calls.discard(event.call)
                 return [CallEnded(event.call, state.calls[event.call].tool, event.outcome, event.text)]
         return []
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -14,7 +15,7 @@ from tackroom.api.streaming.owned import Drive
 from tackroom.api.streaming.reader import MessageAdded, ReaderEvent, ReplyBegan, Snapshot, TurnBoundaries, TurnReader
 from tackroom.api.threads import blocking, blocking_iterator, in_background
 from tackroom.core.errors import SessionBusy, StoreError
-from tackroom.journal.events import Entry, UserSaid
+from tackroom.journal.events import Entry, Resumed, Started, UserSaid
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.sessions.assembly.deps import require_same_context
@@ -33,11 +34,13 @@ class Turn(Generic[OutputT]):
     session: str
     cursor: str
 
-    def __init__(self, binding: Binding[OutputT], caller: Caller, beginning: Cursor) -> None:
+    def __init__(self, binding: Binding[OutputT], caller: Caller, beginning: Cursor, found_at: Cursor) -> None:
         self.session = beginning.session
         self.cursor = str(beginning)
         self._binding = binding
         self._caller = caller
+        # Just after the message that it was found by, or else where the session stood then.
+        self._found_at = str(found_at)
 
     def aevents(self, after: str | None = None) -> AsyncGenerator[StreamEvent[OutputT], None]:
         """The events from the turn's beginning, or those that follow the cursor `after`, until it ends or waits.
@@ -68,21 +71,11 @@ class Turn(Generic[OutputT]):
     def cancel(self, *, by: str | None = None) -> Result[OutputT]:
         return blocking(self.acancel(by=by))
 
-    async def _present(self, message_id: str | None = None) -> str:
-        """The cursor just after the message with this id, or else after the latest entry."""
-        places: dict[str | None, int] = {}
-
-        def on_entry(entry: Entry, _: State) -> None:
-            places[None] = entry.seq
-            if isinstance(entry.event, UserSaid):
-                places[entry.event.id] = entry.seq
-
-        await Journal.open(self._binding.store, self.session, on_entry)
-        return str(Cursor(self.session, places[message_id]))
-
     def _reader_events(self, after: str | None = None) -> AsyncGenerator[ReaderEvent, None]:
         cursor = Cursor.parse(after or self.cursor, self.session)
-        return TurnReader(self._binding, cursor, partial(_revive, self._binding, self._caller, self.session)).events()
+        # The callbacks are made now, so that a reader does not take up again what a drain has stopped.
+        revive = partial(_revive, self._binding, self._caller, self.session, self._binding.background.callbacks())
+        return TurnReader(self._binding, cursor, revive).events()
 
 
 async def _stream_events(source: AsyncGenerator[ReaderEvent, None]) -> AsyncGenerator[StreamEvent[Any], None]:
@@ -99,10 +92,15 @@ async def start_turn(
     begun: asyncio.Future[Cursor] = asyncio.get_running_loop().create_future()
 
     def on_entry(entry: Entry, state: State) -> None:
-        if not begun.done():
+        # Another writer's entry may come first. These two are appended together with the message.
+        if not begun.done() and isinstance(entry.event, Started | Resumed):
             begun.set_result(Cursor(state.id, entry.seq))
 
-    task = in_background(drive(RunCallbacks(on_entry, cancel_with_task=False)))
+    async def run(callbacks: RunCallbacks) -> Result[OutputT]:
+        with binding.background.counted():
+            return await drive(callbacks)
+
+    task = in_background(run(replace(binding.background.callbacks(), on_entry=on_entry)))
     waited: list[asyncio.Future[Any]] = [begun, task]
     try:
         await asyncio.wait(waited, return_when=asyncio.FIRST_COMPLETED)
@@ -130,24 +128,28 @@ async def find_turn(
 ) -> Turn[OutputT]:
     """The turn of the first message that is wanted, or else the session's latest turn."""
     boundaries = TurnBoundaries()
-    beginnings = list[int]()
+    # For each message that is wanted: where its turn begins, and its own place.
+    wanted = list[tuple[int, int]]()
 
     def on_entry(entry: Entry, _: State) -> None:
         boundaries.on_entry(entry)
         if isinstance(entry.event, UserSaid) and is_wanted(entry.seq, entry.event):
-            beginnings.append(boundaries.latest)
+            wanted.append((boundaries.latest, entry.seq))
 
-    state = (await Journal.open(binding.store, session, on_entry)).state
-    require_same_context(state, caller.context)
-    return Turn(binding, caller, Cursor(session, min(beginnings, default=boundaries.latest)))
+    journal = await Journal.open(binding.store, session, on_entry)
+    require_same_context(journal.state, caller.context)
+    beginning, found_at = min(wanted, default=(boundaries.latest, journal.head.seq))
+    return Turn(binding, caller, Cursor(session, beginning), Cursor(session, found_at))
 
 
-def _revive(binding: Binding[Any], caller: Caller, session: str) -> "asyncio.Task[None]":
+def _revive(binding: Binding[Any], caller: Caller, session: str, callbacks: RunCallbacks) -> "asyncio.Task[None]":
     """Go on with a session in the background, if it is due and nothing else does."""
 
     async def resume() -> None:
-        with suppress(SessionBusy):
-            result = await binding.service_for(caller).resume_if_due(session, RunCallbacks(cancel_with_task=False))
+        if callbacks.is_shutting_down():
+            raise asyncio.CancelledError
+        with binding.background.counted(), suppress(SessionBusy):
+            result = await binding.service_for(caller).resume_if_due(session, callbacks)
             # A failure that could not even be recorded leaves the session due, and a reader would try it for ever.
             if result and result.status == "failed" and await binding.store.index.is_unfinished(session):
                 raise StoreError(result.error or "")

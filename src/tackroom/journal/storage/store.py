@@ -5,7 +5,7 @@ import json
 import re
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Protocol
@@ -73,7 +73,9 @@ class Store:
         self.deltas = Deltas(self.database, self._announce)
         self.pack_store: SnapshotPackStore | None = None
         # By session: the watchers in this process, which need not wait for their next look at the database.
-        self._watchers: dict[str, tuple[Callable[[str], None], ...]] = {}
+        self._watchers: dict[str, tuple[Callable[[], None], ...]] = {}
+        # They share one listener, or each token of each session would call on the watchers of all the others.
+        self._listening = ExitStack()
         self._changing_watchers = threading.Lock()
 
     async def read(self, session: str, after: int = 0, limit: int = 2**62) -> list[Row]:
@@ -147,9 +149,8 @@ class Store:
         loop = asyncio.get_running_loop()
         news = asyncio.Event()
 
-        def on_news(name: str) -> None:
-            if name in (session, ""):
-                loop.call_soon_threadsafe(news.set)
+        def on_news() -> None:
+            loop.call_soon_threadsafe(news.set)
 
         async def wait() -> None:
             with suppress(TimeoutError):
@@ -157,21 +158,27 @@ class Store:
             news.clear()
 
         with self._changing_watchers:
+            is_first = not self._watchers
             self._watchers[session] = (*self._watchers.get(session, ()), on_news)
+            if is_first:
+                self._listening.enter_context(self.database.listen(self._announce))
         try:
-            with self.database.listen(on_news):
-                yield wait
+            yield wait
         finally:
             with self._changing_watchers:
                 self._watchers[session] = tuple(each for each in self._watchers[session] if each is not on_news)
                 if not self._watchers[session]:
                     del self._watchers[session]
+                if not self._watchers:
+                    self._listening.close()
 
     def _announce(self, session: str) -> None:
-        for on_news in self._watchers.get(session, ()):
-            # A watcher's event loop may have closed just now.
-            with suppress(RuntimeError):
-                on_news(session)
+        """Wake a session's watchers. With no name, as after a lost connection, any session may have news."""
+        for name in [session] if session else list(self._watchers):
+            for on_news in self._watchers.get(name, ()):
+                # A watcher's event loop may have closed just now.
+                with suppress(RuntimeError):
+                    on_news()
 
     async def last_used(self, sessions: Sequence[str]) -> dict[str, float]:
         """The time of each session's last event."""

@@ -112,8 +112,13 @@ def _explanation(state: State, mark: DepsMark, caller: Caller) -> str:
             f"When it began, {what}. If those serve all users alike, give the agent shared_deps=True. {_USE_CONTEXT}."
         )
     problem = "these differ from that" if caller.deps else "none was given now"
+    is_opaque = bool(caller.deps and caller.deps.fingerprint and caller.deps.fingerprint.is_opaque)
+    if is_opaque:
+        problem = "these hold no text or id to compare"
     if state.started.context is not None:
         fix = "Pass deps= together with its context=, or give the agent a deps_from= that builds them from that."
+    elif is_opaque:
+        fix = f"{_USE_CONTEXT}."
     else:
         fix = f"Pass the same as deps=. {_USE_CONTEXT}."
     return f"It began with a {mark.type} that was given for that run, and {problem}. {fix}"
