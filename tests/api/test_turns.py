@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
-from contextlib import aclosing
+from contextlib import aclosing, closing
 
 import pytest
 from pydantic import BaseModel
@@ -29,6 +29,8 @@ from tackroom.api.streaming import reader
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Text, ToolCall
 from tackroom.journal import delta_writer
+from tackroom.journal.storage.deltas import Delta
+from tackroom.sessions.opening import open_store
 from tackroom.testing import ScriptedModel, call, reply, say
 from tests.support.sessions import Puppet, on_store, scripted, until
 
@@ -123,6 +125,20 @@ async def test_from_any_cursor_nothing_is_missed_or_doubled(new_store):
     ]
     for count, event in enumerate(live, start=1):
         assert screen(live[:count] + await read(elsewhere, event.cursor)) == whole
+
+
+@pytest.mark.slow
+async def test_each_watcher_hears_of_its_own_session_through_one_listener_for_them_all(postgres, home):
+    url = postgres.new_database()
+    with closing(open_store(home, url)) as here, closing(open_store(home, url)) as there:
+        here.database.poll_seconds = 600
+        for request in (1, 2):
+            with here.watching("one"), here.watching("two") as news:
+                assert len(here.database.presence._listeners) == 1
+                await asyncio.to_thread(here.database.presence.connect, 60)
+                await there.deltas.add("two", request, [Delta("text", 2, "Hi")])
+                await news()
+            assert here.database.presence._listeners == []
 
 
 async def test_readers_that_drop_cost_nothing_and_cancel_nothing():
@@ -298,6 +314,14 @@ async def test_a_typed_answer_streams_in_part_and_one_that_fails_its_schema_is_r
         ({"stars": 4, "why": "Very good"}, Verdict(stars=4, why="Very good")),
     ]
     assert [message.output for message in await chat.amessages()] == [None, Verdict(stars=4, why="Very good")]
+
+
+async def test_the_last_partial_output_of_a_long_answer_is_all_of_it():
+    whole = Verdict(stars=4, why="Good. " * 1000 + "Really")
+    text = whole.model_dump_json()
+    agent = Agent(Puppet([text[:-8], text[-8:], [Text(text)]]), output=Verdict)
+    events = [event async for event in agent.astream("Rate it")]
+    assert [event.output for event in events if isinstance(event, PartialOutput)][-1] == whole
 
 
 def test_a_message_while_something_waits_is_queued_and_the_history_stays_valid():

@@ -69,8 +69,9 @@ def test_two_customers_chat_through_a_reload_and_a_restart_and_one_is_refunded_o
         sign_in(bob, "bob")
         say(bob, hostile)
         say(alice, "My lamp broke")
-        expect(alice.locator(".assistant").last).to_contain_text("I am sorry", **PATIENT)
-        before = said(alice)[-1]
+        # The page itself notes the first words, since a look from here may come only after the last.
+        second_reply = "document.querySelectorAll('.assistant')[1]?.textContent"
+        before = alice.wait_for_function(second_reply, **PATIENT).json_value()
         alice.reload()
         expect(alice.locator(".assistant").last).to_contain_text(before, **PATIENT)
         assert before != SCRIPT[1] and SCRIPT[1].startswith(said(alice)[-1])

@@ -86,6 +86,8 @@ class Translator:
         """Make what was streamed equal to the reply, which is what counts."""
         events = [] if reply.text.startswith("".join(self._parts)) else self._retract_request()
         events += self.on_text(reply.text[self.length :])
+        if self._parsed_length < self.length:
+            events += self._partial_output(is_whole=True)
         self._answer = "" if reply.calls else reply.text
         self._forget_request()
         return events
@@ -102,9 +104,9 @@ class Translator:
         self._parsed_length = 0
         self._data = None
 
-    def _partial_output(self) -> Events:
+    def _partial_output(self, *, is_whole: bool = False) -> Events:
         has_grown = self.length - self._parsed_length >= self.length * _REPARSE_GROWTH
-        if not self._is_typed or not (has_grown or self.length <= _ALWAYS_PARSED_CHARACTERS):
+        if not self._is_typed or not (is_whole or has_grown or self.length <= _ALWAYS_PARSED_CHARACTERS):
             return []
         self._parsed_length = self.length
         text = "".join(self._parts)
