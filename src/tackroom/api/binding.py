@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from tackroom.api.background import BackgroundRuns
+from tackroom.api.streaming.background import BackgroundRuns
 from tackroom.core.util.home import tackroom_home
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.assembly.spec import AgentSpec, Caller, RunContext
