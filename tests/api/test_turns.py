@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 import sys
 import threading
-from contextlib import aclosing
+from contextlib import aclosing, closing
 
 import pytest
 from pydantic import BaseModel
@@ -29,8 +29,10 @@ from tackroom.api.streaming import reader
 from tackroom.core.errors import ModelError
 from tackroom.core.messages import Text, ToolCall
 from tackroom.journal import delta_writer
+from tackroom.journal.storage.deltas import Delta
+from tackroom.sessions.opening import open_store
 from tackroom.testing import ScriptedModel, call, reply, say
-from tests.support.sessions import Puppet, on_store, scripted
+from tests.support.sessions import Puppet, on_store, scripted, until
 
 
 @tool(ask=True)
@@ -125,6 +127,20 @@ async def test_from_any_cursor_nothing_is_missed_or_doubled(new_store):
         assert screen(live[:count] + await read(elsewhere, event.cursor)) == whole
 
 
+@pytest.mark.slow
+async def test_each_watcher_hears_of_its_own_session_through_one_listener_for_them_all(postgres, home):
+    url = postgres.new_database()
+    with closing(open_store(home, url)) as here, closing(open_store(home, url)) as there:
+        here.database.poll_seconds = 600
+        for request in (1, 2):
+            with here.watching("one"), here.watching("two") as news:
+                assert len(here.database.presence._listeners) == 1
+                await asyncio.to_thread(here.database.presence.connect, 60)
+                await there.deltas.add("two", request, [Delta("text", 2, "Hi")])
+                await news()
+            assert here.database.presence._listeners == []
+
+
 async def test_readers_that_drop_cost_nothing_and_cancel_nothing():
     gate = asyncio.Event()
     model = Puppet([gate, [Text("Here it is.")]])
@@ -174,6 +190,71 @@ async def test_a_reader_takes_over_from_a_process_that_is_killed_in_mid_reply():
             process.kill()
     *rest, ended = await read(turn, seen[-1].cursor)
     assert (rest, ended.result.status) == ([TextRetracted("One"), TextDelta("Uno dos tres")], "finished")
+
+
+async def test_a_drain_lets_a_reply_and_a_call_end_and_the_next_process_loses_nothing():
+    gate, sent = asyncio.Event(), []
+
+    async def send_mail() -> str:
+        sent.append("mail")
+        await gate.wait()
+        return "Sent."
+
+    model = Puppet(["One ", gate, [Text("One moment."), ToolCall("send_mail", "{}")]], [[Text("Done.")]])
+    model.info = ScriptedModel([], price=Price(10, 500)).info
+    first, second, third = (Agent(model, tools=[send_mail]) for _ in range(3))
+
+    async def drain(agent):
+        draining = asyncio.create_task(agent.adrain())
+        await asyncio.sleep(0)
+        gate.set()
+        await draining
+        gate.clear()
+
+    turn = await first.astart("Mail me")
+    await read_until(turn, "One ")
+    attached = asyncio.create_task(turn.aresult())
+    await drain(first)
+    assert ((await attached).status, sent) == ("interrupted", [])
+
+    worker = asyncio.create_task(second.awork(forever=True))
+    await until(lambda: sent)
+    await drain(second)
+    assert (worker.result(), len(model.requests)) == ([], 1)
+
+    await third.adrain()
+    *events, ended = await read(await third.aturn(turn.session))
+    assert screen(events) == ("One moment.Done.", "", ["CallStarted", "CallEnded"])
+    assert (ended.result.status, ended.result.usage.cost_usd, sent) == ("finished", 0.00102, ["mail"])
+
+
+async def test_a_drain_gives_up_on_a_step_that_takes_too_long(caplog):
+    agent = Agent(Puppet(["Half a ", asyncio.Event()]))
+    turn = await agent.astart("Hello")
+    await read_until(turn, "Half a ")
+    await agent.adrain(0.01)
+    assert "1 run" in caplog.text
+    assert (await turn.acancel()).status == "cancelled"
+
+
+async def test_a_call_that_runs_again_after_a_crash_starts_once_for_a_reader():
+    tries = []
+
+    @tool(ask=True, idempotent=True)
+    async def pay() -> str:
+        tries.append(asyncio.Event())
+        if len(tries) == 1:
+            await tries[0].wait()
+        return "Paid."
+
+    agent, _ = scripted(call("pay"), say("Ok."), tools=[pay])
+    waiting = await agent.arun("Pay")
+    await agent.aapprove(waiting.pending[0].id)
+    worker = asyncio.create_task(agent.awork())
+    await until(lambda: tries)
+    worker.cancel()
+    await asyncio.wait([worker])
+    assert (screen(await read(await agent.aturn(waiting.session)))[2], len(tries)) == (["CallStarted", "CallEnded"], 2)
 
 
 def test_a_turn_outlives_the_thread_that_started_it():
@@ -233,6 +314,14 @@ async def test_a_typed_answer_streams_in_part_and_one_that_fails_its_schema_is_r
         ({"stars": 4, "why": "Very good"}, Verdict(stars=4, why="Very good")),
     ]
     assert [message.output for message in await chat.amessages()] == [None, Verdict(stars=4, why="Very good")]
+
+
+async def test_the_last_partial_output_of_a_long_answer_is_all_of_it():
+    whole = Verdict(stars=4, why="Good. " * 1000 + "Really")
+    text = whole.model_dump_json()
+    agent = Agent(Puppet([text[:-8], text[-8:], [Text(text)]]), output=Verdict)
+    events = [event async for event in agent.astream("Rate it")]
+    assert [event.output for event in events if isinstance(event, PartialOutput)][-1] == whole
 
 
 def test_a_message_while_something_waits_is_queued_and_the_history_stays_valid():

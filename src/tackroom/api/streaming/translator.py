@@ -40,6 +40,8 @@ class Translator:
         # The latest answer, until it is retracted or a message follows it.
         self._answer = ""
         self._has_streamed = False
+        # A call may start again, as after a crash. To a reader it is still the one call.
+        self._running_calls: set[str] = set()
 
     def on_text(self, text: str) -> Events:
         unread = text[max(self.already_read - self.length, 0) :]
@@ -71,10 +73,12 @@ class Translator:
                 self._answer = ""
                 self._has_streamed = False
                 return [retraction]
-            case e.CallStarted():
+            case e.CallStarted() if event.call not in self._running_calls:
+                self._running_calls.add(event.call)
                 call = state.calls[event.call]
                 return [CallStarted(call.id, call.tool, arguments_of(call.arguments))]
             case e.CallEnded():
+                self._running_calls.discard(event.call)
                 return [CallEnded(event.call, state.calls[event.call].tool, event.outcome, event.text)]
         return []
 
@@ -82,6 +86,8 @@ class Translator:
         """Make what was streamed equal to the reply, which is what counts."""
         events = [] if reply.text.startswith("".join(self._parts)) else self._retract_request()
         events += self.on_text(reply.text[self.length :])
+        if self._parsed_length < self.length:
+            events += self._partial_output(is_whole=True)
         self._answer = "" if reply.calls else reply.text
         self._forget_request()
         return events
@@ -98,9 +104,9 @@ class Translator:
         self._parsed_length = 0
         self._data = None
 
-    def _partial_output(self) -> Events:
+    def _partial_output(self, *, is_whole: bool = False) -> Events:
         has_grown = self.length - self._parsed_length >= self.length * _REPARSE_GROWTH
-        if not self._is_typed or not (has_grown or self.length <= _ALWAYS_PARSED_CHARACTERS):
+        if not self._is_typed or not (is_whole or has_grown or self.length <= _ALWAYS_PARSED_CHARACTERS):
             return []
         self._parsed_length = self.length
         text = "".join(self._parts)
