@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from fractions import Fraction
+from itertools import repeat
 from types import MappingProxyType
 from typing import Any
 
@@ -81,6 +82,7 @@ FORMS = [
     (pl.Series([datetime(2026, 1, 1)]), ["2026-01-01T00:00:00"]),
     ([deque([1]), range(2), {"a": 1}.values(), MappingProxyType({"a": 1})], [[1], [0, 1], [1], {"a": 1}]),
     ([a_row(), Fraction(1, 3)], [{"one": 1}, "1/3"]),
+    (pd.DataFrame({"n": [1]}).dtypes, {"columns": ["index", "value"], "rows": [["n", "int64"]]}),
 ]
 
 
@@ -94,6 +96,12 @@ def test_a_value_keeps_all_that_it_holds_wherever_it_lies(value, expected):
 def test_what_json_has_no_word_for_is_still_told_apart():
     given = [np.array([np.nan, np.inf]), pl.Series([float("nan"), None]), pd.NaT, b"\xff", "\udcff"]
     assert faithful_json(given) == r"""[[NaN,Infinity],[NaN,null],null,"b'\\xff'","\\udcff"]"""
+
+
+def test_an_iterator_gives_its_values_unless_it_does_not_end():
+    assert faithful_json([iter([pd.NaT, np.int64(1)]), bytearray(b"\xff")]) == r"""[[null,1],"b'\\xff'"]"""
+    with pytest.raises(NoFaithfulForm, match="it yields over 5,000,000 values"):
+        faithful_json(repeat(0))
 
 
 def holding_itself():

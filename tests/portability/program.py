@@ -101,6 +101,16 @@ async def converses_in_memory():
     print("A conversation goes on in memory.")
 
 
+def follows_a_turn():
+    agent = support(deps_from=lambda user: user)
+    turn = agent.session("turn", context="alice").start("Refund")
+    *_, last = turn.events()
+    agent.approve(last.result.pending[0].id)
+    events = agent.session("turn", context="alice").turn().events(after=last.cursor)
+    assert "".join(event.text for event in events if isinstance(event, TextDelta)) == TEXT
+    print("A turn is read again from a cursor.")
+
+
 def remembers_and_searches():
     (FOLDER / "docs").mkdir()
     (FOLDER / "docs/fees.md").write_text(TEXT, "utf-8")
@@ -124,4 +134,5 @@ else:
     os.chdir(FOLDER)
     survives_a_kill()
     asyncio.run(converses_in_memory())
+    follows_a_turn()
     remembers_and_searches()

@@ -18,6 +18,7 @@ import truststore
 from tackroom import SandboxError
 from tackroom.config.overrides import Overrides
 from tackroom.core.util import durability, signals, tls
+from tackroom.core.util.file_locks import locked
 from tackroom.journal.storage.locks import DriverLocks
 from tackroom.journal.storage.sqlite import Sqlite
 from tackroom.models.wire.connection import HttpConnection
@@ -25,6 +26,7 @@ from tackroom.runtime import host
 from tackroom.runtime.backends.bubblewrap import diagnosis
 from tackroom.scaffold.doctor import diagnose
 from tackroom.testing import say
+from tests.support.environment import require
 from tests.support.servers import COMPANY, serving
 from tests.support.sessions import scripted
 
@@ -51,6 +53,7 @@ def test_an_agent_with_only_python_tools_needs_nothing_of_posix(tmp_path):
             "A second driver is refused.",
             "A killed worker's session goes on.",
             "A conversation goes on in memory.",
+            "A turn is read again from a cursor.",
             "Memory and knowledge are found.",
         ],
     )
@@ -74,6 +77,24 @@ def test_those_who_look_at_a_dead_drivers_lock_do_not_take_each_other_for_one(tm
 
     with ThreadPoolExecutor(4) as pool:
         assert not any(pool.map(look, range(100)))
+
+
+def test_a_lock_file_that_root_makes_belongs_to_the_owner_of_its_directory(tmp_path):
+    require(os.getuid() == 0, "root, to give a file away")
+    os.chown(tmp_path, 12345, 12345)
+    with locked(tmp_path / "opening.lock"):
+        assert (tmp_path / "opening.lock").stat().st_uid == 12345
+
+
+def test_on_windows_a_file_is_synced_in_binary_mode(pretend, monkeypatch, tmp_path):
+    """Opened for writing in text mode, a file that ends in Ctrl-Z loses that byte. A flag of Linux stands in."""
+    pretend(durability, "win32")
+    monkeypatch.setattr(os, "O_BINARY", os.O_APPEND, raising=False)
+    flags = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: flags.append(fcntl.fcntl(descriptor, fcntl.F_GETFL)))
+    (tmp_path / "log").write_bytes(b"\x1a")
+    durability.sync_path(tmp_path / "log")
+    assert [each & os.O_BINARY for each in flags] == [os.O_BINARY]
 
 
 @pytest.fixture

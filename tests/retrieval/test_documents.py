@@ -5,6 +5,7 @@ from datetime import date
 import pytest
 
 from tackroom.retrieval.documents import limits
+from tackroom.retrieval.documents import reader as reader_module
 from tackroom.retrieval.documents.content import ConverterUnavailable, UnreadableDocument
 from tackroom.retrieval.documents.formats import format_of
 from tackroom.retrieval.documents.reader import DocumentReader
@@ -40,6 +41,11 @@ def test_a_word_file_keeps_its_headings_and_has_its_tracked_changes_accepted(rea
         ('section "Refunds / Abroad"', "| Country | Fee |\n| Norway | 5 |"),
         ("headers and footers", "Internal"),
     ]
+
+
+def test_text_that_was_moved_with_changes_tracked_is_in_its_new_place(read):
+    moved = repacked(repacked(handbook(), replace=(b"<w:ins ", b"<w:moveTo ")), replace=(b"</w:ins>", b"</w:moveTo>"))
+    assert "They take ten days" in read("a.docx", moved).as_text()
 
 
 def test_slides_are_numbered_as_they_are_shown_and_have_their_notes(read):
@@ -136,7 +142,28 @@ def test_a_csv_is_the_same_however_it_was_saved(read, data, row):
 def test_a_stray_quote_or_a_missing_name_loses_no_row(read):
     document = read("a.csv", b',size\n0,"5 inch\n1,6 inch\n')
     assert passages(document) == [("rows 2-3", '|  | size |\n| 0 | "5 inch |\n| 1 | 6 inch |')]
-    assert document.notes == ["its quotes do not pair up, so they were read as text"]
+    assert document.notes == ["a quote is out of place in line 2, so some cells may be split wrongly"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cells"),
+    [('"Lamp, big" ,5', ["Lamp, big", "5"]), ('"Big" lamp,5', ['"Big" lamp', "5"]), ('"Lamp,5', ['"Lamp', "5"])],
+)
+def test_a_stray_quote_leaves_the_other_rows_as_they_are(read, line, cells):
+    text = f'Item,Price\n"Bed,\nsoft",4\n{line}\nMat,6\n"Desk,\noak",7\n'
+    (table,) = read("a.csv", text.encode()).sections
+    assert table.rows == [["Bed, soft", "4"], cells, ["Mat", "6"], ["Desk, oak", "7"]]
+
+
+@pytest.mark.parametrize("row", ["Bo,n/a,200", "Bo,2,200,moved"])
+def test_an_odd_row_after_a_gap_is_not_taken_for_a_header(read, row):
+    (table,) = read("a.csv", f"Name,Phone,Zip\nAl,1,100\n\n{row}\nCy,3,300\n".encode()).sections
+    assert (table.columns[:3], table.row_numbers) == (["Name", "Phone", "Zip"], [2, 4, 5])
+
+
+def test_a_second_table_may_have_years_for_names(read):
+    tables = read("a.csv", b"Name,Age,Pay\nAl,1,100\n\nRegion,Shops,2026\nNorth,3,300\n").sections
+    assert [table.columns for table in tables] == [["Name", "Age", "Pay"], ["Region", "Shops", "2026"]]
 
 
 def test_each_passage_of_a_table_has_its_column_names(read):
@@ -179,6 +206,21 @@ def test_what_cannot_be_read_is_refused_with_the_cause(read, name, make, why):
 
 def test_a_parser_is_stopped_when_its_time_is_up():
     with closing(DocumentReader(seconds=0)) as reader, pytest.raises(ConverterUnavailable, match="took over 0 s"):
+        reader.read("pdf", pdf("Text"))
+
+
+def test_the_converter_needs_no_posix_module_and_no_home_directory(monkeypatch):
+    """Without `pwd`, Python finds a home as on Windows, or for a container's unnamed user: by the environment alone."""
+    without = "import sys; sys.modules.update(dict.fromkeys(['pwd', 'grp', 'fcntl', 'resource', 'termios']))"
+    monkeypatch.setattr(reader_module, "_START", f"{without}; {reader_module._START}")
+    with closing(DocumentReader()) as reader:
+        assert reader.read("html", b"<p>Text").as_text() == "Text"
+
+
+def test_a_converter_that_fails_as_it_loads_is_not_blamed_on_the_file(monkeypatch, tmp_path):
+    (tmp_path / "pypdfium2.py").write_text("raise OSError('no library')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with closing(DocumentReader()) as reader, pytest.raises(ConverterUnavailable, match=r"loaded \(no library\)"):
         reader.read("pdf", pdf("Text"))
 
 

@@ -9,6 +9,7 @@ import math
 import sqlite3
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from itertools import islice
 from types import SimpleNamespace
 from typing import Any
 
@@ -52,15 +53,21 @@ def _plain(value: Any, depth: int) -> Any:
         raise NoFaithfulForm(f"it holds itself, or is nested more than {MAX_DEPTH} deep")
     if type(value) is str:
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | bytearray):
         try:
             return value.decode()
         except UnicodeDecodeError:
-            return repr(value)
+            return repr(bytes(value))
     if isinstance(value, dict):
         return {_key(key, depth): _plain(each, depth + 1) for key, each in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(each, depth + 1) for each in value]
+    if isinstance(value, Iterator):
+        # It may never end.
+        first = list(islice(value, MAX_VALUES + 1))
+        if len(first) > MAX_VALUES:
+            raise NoFaithfulForm(f"it yields over {MAX_VALUES:,} values")
+        return _plain(first, depth)
     if dataclasses.is_dataclass(type(value)) and not hasattr(value, "__pydantic_serializer__"):
         return {field.name: _plain(getattr(value, field.name), depth + 1) for field in dataclasses.fields(value)}
     for library, convert in (("pandas", _from_pandas), ("polars", _from_polars), ("numpy", _from_numpy)):
@@ -110,6 +117,8 @@ def _table(columns: Sequence[Any], rows: Iterator[Any]) -> dict[str, Any]:
 
 
 def _from_numpy(numpy: Any, value: Any) -> Any:
+    if isinstance(value, numpy.dtype):
+        return str(value)
     if not isinstance(value, numpy.ndarray | numpy.generic):
         return value
     _require_room(value.size)

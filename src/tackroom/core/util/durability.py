@@ -33,7 +33,8 @@ def sync_path(path: Path) -> None:
         # Windows cannot open a directory this way, and NTFS logs names itself. A file must be open for writing.
         if path.is_dir():
             return
-        flags = os.O_RDWR
+        # In text mode, opening it so would cut off a last byte that happens to be Ctrl-Z.
+        flags = os.O_RDWR | os.O_BINARY
     descriptor = os.open(path, flags)
     try:
         sync_descriptor(descriptor)

@@ -55,7 +55,7 @@ def _take(path: Path, stack: ExitStack) -> bool:
                 return False
         else:
             # Not `filelock.FileLock`, which is slower and gives the user's process an audit hook.
-            descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+            descriptor = _open(path)
             attempt.callback(os.close, descriptor)
             if not filelock.lock_descriptor(descriptor, blocking=False):
                 return False
@@ -65,3 +65,21 @@ def _take(path: Path, stack: ExitStack) -> bool:
                 return False
         stack.push(attempt.pop_all())
         return True
+
+
+def _open(path: Path) -> int:
+    """Open a lock's file, creating it if need be.
+
+    Root gives a new one to the directory's owner, as SQLite does. One command under `sudo` would else shut them out.
+    """
+    if not hasattr(os, "geteuid") or os.geteuid() != 0:
+        return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    try:
+        descriptor = os.open(path, os.O_CREAT | os.O_EXCL | os.O_RDWR, 0o600)
+    except FileExistsError:
+        return os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    # A network share may not let root do this.
+    with suppress(OSError):
+        directory = path.parent.stat()
+        os.fchown(descriptor, directory.st_uid, directory.st_gid)
+    return descriptor

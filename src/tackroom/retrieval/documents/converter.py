@@ -39,8 +39,14 @@ def read_html(data: bytes) -> Document:
 
 def read_word(data: bytes) -> Document:
     from docling.backend.msword_backend import MsWordDocumentBackend
+    from docx.oxml.ns import qn
 
     backend = _backend(MsWordDocumentBackend, InputFormat.DOCX, data, options.MsWordBackendOptions())
+    # Docling accepts a tracked insertion, but drops text that was moved from both of its places.
+    for part in backend.docx_obj.part.package.iter_parts():
+        if hasattr(part, "element"):
+            for moved in list(part.element.iter(qn("w:moveTo"))):
+                moved.tag = qn("w:ins")
     return sections_by_heading(backend.convert())
 
 

@@ -5,6 +5,9 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 
 from tackroom.core.util.text import decode_text
@@ -29,12 +32,10 @@ def read_delimited(data: bytes) -> Document:
         delimiter = declared[1]
     else:
         delimiter = max(_DELIMITERS, key=lambda each: _fit(text[:_SAMPLE_CHARACTERS], each))
-    try:
-        rows = _rows(text, delimiter, quoted=True)
-    except csv.Error:
-        # A quote that is never closed would swallow all the rows after it.
-        rows = _rows(text, delimiter, quoted=False)
-        notes.append("its quotes do not pair up, so they were read as text")
+    misquoted = list[int]()
+    rows = _rows(_records(text, delimiter, misquoted))
+    if misquoted:
+        notes.append(f"a quote is out of place in line {misquoted[0]:,}, so some cells may be split wrongly")
     return Document([*sections_of(rows, "", "", numbered=True)], notes)
 
 
@@ -60,15 +61,37 @@ def _fit(sample: str, delimiter: str) -> int:
     return max(widths.values(), default=0)
 
 
-def _rows(text: str, delimiter: str, *, quoted: bool) -> dict[int, Row]:
-    lines = io.StringIO(text, newline="")
-    records = csv.reader(
-        lines,
-        delimiter=delimiter,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        skipinitialspace=True,
-        strict=True,
-    )
+def _records(text: str, delimiter: str, misquoted: list[int]) -> Iterator[list[str]]:
+    """Each record's cells. Where one has a stray quote, its line's number is added to `misquoted`.
+
+    Such a record's lines are read one by one, since a quote that is never closed would swallow the rows after it.
+    """
+    read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    lines = io.StringIO(text, newline="").readlines()
+    start = 0
+    while start < len(lines):
+        records = read(map(lines.__getitem__, range(start, len(lines))), strict=True)
+        done = 0
+        with suppress(csv.Error):
+            for record in records:
+                done = records.line_num
+                yield record
+            return
+        misquoted.append(start + done + 1)
+        # The line in which the error showed may begin a record that is sound.
+        end = start + max(done + 1, records.line_num - 1)
+        for line in lines[start + done : end]:
+            quoted = next(read([line]))
+            literal = next(read([line], quoting=csv.QUOTE_NONE))
+            # Quotes stay as text, unless they pair up and hold a cell together.
+            if line.count('"') % 2 or len(quoted) == len(literal):
+                yield literal
+            else:
+                yield quoted
+        start = end
+
+
+def _rows(records: Iterable[list[str]]) -> dict[int, Row]:
     rows: dict[int, Row] = {}
     cells = 0
     width = 0

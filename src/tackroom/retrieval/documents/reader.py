@@ -33,8 +33,14 @@ _FAILURES = {"refused": UnreadableDocument, "too_long": TooMuchText, "unavailabl
 _START = "import sys; sys.path[:] = sys.argv[1:]; from tackroom.retrieval.documents.worker import main; main()"
 # Some Pythons cannot start without these.
 _KEPT_VARIABLES = ("LD_LIBRARY_PATH", "SYSTEMROOT")
-# Docling would start LibreOffice to draw pictures, and NumPy would reserve memory for each core.
-_SET_VARIABLES = {"DOCLING_LIBREOFFICE_CMD": os.devnull, "OPENBLAS_NUM_THREADS": "1"}
+_SET_VARIABLES = {
+    # Docling would start LibreOffice to draw pictures, and NumPy would reserve memory for each core.
+    "DOCLING_LIBREOFFICE_CMD": os.devnull,
+    "OPENBLAS_NUM_THREADS": "1",
+    # Docling asks for the home directory as it loads. On Windows, or for a container's unnamed user, only these tell.
+    "HOME": os.devnull,
+    "USERPROFILE": os.devnull,
+}
 
 
 def has_converter() -> bool:

@@ -14,6 +14,7 @@ _ROWS_SAMPLED = 50
 _MOST_TITLE_ROWS = 10
 # A number, an amount, a date or a time: digits, and no letter.
 _NUMBER = re.compile(r"\W*\d[\d\W]*")
+_YEAR = re.compile(r"\b(19|20)\d\d\b")
 
 
 def sections_of(rows: Mapping[int, Row], location: str, headings: str, *, numbered: bool) -> Iterator[Section]:
@@ -60,10 +61,15 @@ def _starts_a_table(block: Sequence[Row], above: Sequence[Row]) -> bool:
     if not body:
         # With no table above it either, a single row may be a header with a gap under it.
         return len(above) == 1 and not header.keys() <= known
-    if not header.keys() <= known:
+    if (header.keys() - known) & set[int]().union(*body):
         return True
     if len(header) < 2:
+        return not header.keys() <= known
+    if any(_is_quantity(cell) and _is_quantity(above[-1].get(column, "")) for column, cell in header.items()):
+        # One more row, whatever it has in its other cells, such as "n/a" among numbers.
         return False
+    if not header.keys() <= known:
+        return True
     # A name over a column of numbers.
     return any(
         not _NUMBER.fullmatch(name) and all(_NUMBER.fullmatch(row.get(column, "")) for row in body[:3])
@@ -107,6 +113,11 @@ def _title_line(row: Row) -> str:
 def _runs(row: Row) -> list[str]:
     """The cells from left to right, with a merged one once."""
     return [text for text, _ in groupby(row[column] for column in sorted(row))]
+
+
+def _is_quantity(cell: str) -> bool:
+    """Whether it is a number that could not name a column, as a year or a date does."""
+    return bool(_NUMBER.fullmatch(cell)) and not _YEAR.search(cell)
 
 
 def _has_number(row: Row) -> bool:

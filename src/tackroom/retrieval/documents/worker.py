@@ -7,6 +7,7 @@ import faulthandler
 import json
 import os
 import sys
+import traceback
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
@@ -47,9 +48,9 @@ def _answer(format: str, data: bytes, max_characters: int) -> dict[str, Any]:
         return {"too_long": str(error)}
     except UnreadableDocument as error:
         return {"refused": str(error)}
-    except ImportError as error:
-        return {"unavailable": f"the converter cannot be loaded ({error}). Install the `documents` extra again"}
     except Exception as error:
+        if _arose_in_import(error):
+            return {"unavailable": f"the converter cannot be loaded ({error}). Install the `documents` extra again"}
         return {"refused": _explained(error)}
     sections = [{field.name: getattr(each, field.name) for field in fields(each)} for each in document.sections]
     return {"sections": sections, "notes": document.notes}
@@ -72,6 +73,12 @@ def _read(format: str, data: bytes, max_characters: int) -> Document:
     }
     document = readers[format](data)
     return Document(document.sections, [*document.notes, *notes])
+
+
+def _arose_in_import(error: Exception) -> bool:
+    """Whether a library failed to load, which says nothing of the file. One that is broken may raise anything."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, ImportError) or any(frame.f_code.co_name == "<module>" for frame in frames)
 
 
 def _explained(error: BaseException) -> str:
