@@ -9,9 +9,11 @@ import ssl
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import aiohttp
+import filelock
 import pytest
 import truststore
 
@@ -77,6 +79,13 @@ def test_those_who_look_at_a_dead_drivers_lock_do_not_take_each_other_for_one(tm
 
     with ThreadPoolExecutor(4) as pool:
         assert not any(pool.map(look, range(100)))
+
+
+def test_a_python_without_a_system_lock_opens_a_store_that_another_has_used(monkeypatch, tmp_path):
+    Sqlite(tmp_path / "own.sqlite").close()
+    monkeypatch.setattr(filelock, "has_fcntl", False)
+    with closing(Sqlite(tmp_path / "own.sqlite")) as database:
+        assert database.query("SELECT count(*) FROM migrations") != [(0,)]
 
 
 def test_a_lock_file_that_root_makes_belongs_to_the_owner_of_its_directory(tmp_path):

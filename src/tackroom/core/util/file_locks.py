@@ -17,6 +17,9 @@ def locked(path: Path, *, patience: float = math.inf) -> Iterator[None]:
 
     After `patience` seconds it goes on without the lock.
     """
+    if not _has_system_lock():
+        # There a file's presence is the lock, and a Python that has the system's lock leaves this one for good.
+        path = path.with_name(f"{path.name}.soft")
     deadline = time.monotonic() + patience
     with ExitStack() as stack:
         while not _take(path, stack) and time.monotonic() < deadline:
@@ -41,13 +44,19 @@ def locked_if_free(path: Path) -> Iterator[bool]:
                 path.unlink()
 
 
-def _take(path: Path, stack: ExitStack) -> bool:
-    """Try once. Closing the stack gives the lock up."""
+def _has_system_lock() -> bool:
     # Commands that open no store do not load it.
     import filelock
 
+    return filelock.has_fcntl or sys.platform == "win32"
+
+
+def _take(path: Path, stack: ExitStack) -> bool:
+    """Try once. Closing the stack gives the lock up."""
+    import filelock
+
     with ExitStack() as attempt:
-        if not filelock.has_fcntl and sys.platform != "win32":
+        if not _has_system_lock():
             # This Python has no system lock at all. The library then uses a file that names its owner's process.
             try:
                 attempt.enter_context(filelock.SoftFileLock(path, blocking=False, thread_local=False))
