@@ -28,8 +28,8 @@ pytestmark = pytest.mark.slow
 PAGE = "<style>p {color: red}</style><h1>Geb&uuml;hren</h1><p>Five euros"
 
 
-def cited(home, docs, query):
-    with closing(OpenLibrary(home, ["docs"], docs)) as library:
+def cited(home, docs, query, name="docs"):
+    with closing(OpenLibrary(home, [name], docs)) as library:
         return [each.citation for each in library.find(query, 8)]
 
 
@@ -72,7 +72,11 @@ def test_without_the_extra_each_file_is_named_and_is_read_once_it_is_there(home,
     with monkeypatch.context() as patch:
         patch.setattr(reader, "_MODULES", ("no_such_converter",))
         assert add(home, "docs", [docs]).contents.skipped == {str(docs / "a.pdf"): "it needs the `documents` extra"}
-        assert "with its markup" in add(home, "site", [page]).contents.notes[str(page)]
+        assert "by no heading" in add(home, "site", [page]).contents.notes[str(page)]
+        assert (cited(home, page.parent, "Gebühren", "site"), cited(home, page.parent, "color", "site")) == (
+            ["fees.html"],
+            [],
+        )
         with pytest.raises(UsageError, match=r"a\.pdf: it needs the `documents` extra.\nRun: .*tackroom\[documents\]"):
             attached("Read it.", [docs / "a.pdf"])
         notes = []

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tackroom.core.frozen import frozen
 from tackroom.core.util.ids import digest
-from tackroom.retrieval.documents.content import ConverterUnavailable, Document, UnreadableDocument
+from tackroom.retrieval.documents.content import ConverterUnavailable, Document, Section, UnreadableDocument
 from tackroom.retrieval.documents.formats import format_by_name, format_of, is_document_name
 from tackroom.retrieval.documents.limits import require_at_most
 from tackroom.retrieval.documents.reader import NEEDS_EXTRA, DocumentReader, has_converter
@@ -68,9 +68,9 @@ class SourceReader:
             return Reading(stamp, problem=str(error))
 
 
-def _as_text(path: str, data: bytes, stamp: str, note: str | None = None) -> Reading:
+def _as_text(path: str, data: bytes, stamp: str) -> Reading:
     text = text_of(data)
-    return Reading(stamp, digest(text), cut(path, text), note=note)
+    return Reading(stamp, digest(text), cut(path, text))
 
 
 def _as_document(document: Document, stamp: str) -> Reading:
@@ -80,9 +80,14 @@ def _as_document(document: Document, stamp: str) -> Reading:
 
 
 def _without_converter(source: SourceFile, data: bytes) -> Reading:
-    """HTML is still found by most of its words, which is better than not at all."""
+    """HTML needs no extra to be found by its words, but only to be cited by its headings."""
     stamp = source.stamp + _UNCONVERTED
     if format_by_name(source.path) == "html":
-        with suppress(UnreadableSource):
-            return _as_text(source.path, data, stamp, f"it is indexed with its markup, since {NEEDS_EXTRA}")
+        from markdownify import markdownify
+
+        with suppress(RecursionError):
+            text = markdownify(data, heading_style="ATX", strip=["a", "img"], escape_underscores=False)  # type: ignore[arg-type]
+            return _as_document(
+                Document([Section(text=text)], [f"it is cited by no heading, since {NEEDS_EXTRA}"]), stamp
+            )
     return Reading(stamp, problem=NEEDS_EXTRA)
