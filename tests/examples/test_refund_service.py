@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from tackroom.core.model import Model
 from tackroom.models.script_file import open_script
 from tests.support.browser import PHONE, browser, visit  # noqa: F401
 from tests.support.command import eventually
+from tests.support.engines import free_port
 
 EXAMPLE = Path(__file__).parents[2] / "examples/refund-service"
 SCRIPT = [reply.text for reply in open_script(Model(f"scripted:{EXAMPLE / 'script.yaml'}"))._replies]
@@ -59,8 +59,7 @@ def refunds(folder):
 
 
 def test_two_customers_chat_through_a_reload_and_a_restart_and_one_is_refunded_once(visit, tmp_path):  # noqa: F811
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    port = free_port()
     url, hostile = f"http://127.0.0.1:{port}", "<img src=x onerror=alert(1)> Mine too"
     with service(tmp_path, port):
         visits = visit(url), visit(url, PHONE)
