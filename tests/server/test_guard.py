@@ -91,7 +91,7 @@ def test_a_browser_that_is_turned_away_gets_a_page_and_the_api_still_gets_json(s
         (400, "--allow-host"): ada.get("/", headers=elsewhere),
         (413, "8 MiB"): ada.post("/start", headers=browser, content=b" " * (8 * 2**20 + 1)),
     }
-    answers = (ada.get("/static/icon.svg", headers=browser) for _ in range(100_000))
+    answers = (ada.get("/static/old/icon.svg", headers=browser) for _ in range(100_000))
     refused[429, "10 requests a second"] = last = next(answer for answer in answers if answer.status_code != 200)
     for (status, said), answer in refused.items():
         assert (answer.status_code, said in alert_in(answer), "csrf" in answer.text) == (status, True, False)

@@ -68,6 +68,7 @@ def routes() -> FastAPI:
     app.include_router(console.router, include_in_schema=False)
     for kind in (TackroomError, Problem, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _answer)
+    app.add_exception_handler(console.Repeated, console.repeat_answer)
     return app
 
 

@@ -61,9 +61,9 @@ def test_next_leads_only_to_a_local_path(admin):
 
 
 def test_an_asset_is_kept_only_under_the_address_with_its_digest(admin):
-    address = re.search(r'"(/static/console.css[^"]*)"', admin.get("/server").text)[1]
+    address = re.search(r'"(/static/\w+/console.css)"', admin.get("/server").text)[1]
     assert "immutable" in admin.get(address).headers["cache-control"]
-    assert admin.get("/static/console.css?v=old").headers["cache-control"] == "no-cache"
+    assert admin.get("/static/old/console.css").headers["cache-control"] == "no-cache"
 
 
 def test_a_refused_form_keeps_what_was_typed_and_a_form_sent_twice_starts_one_session(server, admin):
@@ -102,7 +102,7 @@ def test_what_is_approved_is_shown_whole_and_can_be_edited_denied_and_answered(s
     admin.post(f"/pending/{second}/answer", arguments='{"command": "echo 2 > a"}', **edit)
     deny = fields_of(page, f"{first}-deny") | {"answer": "denied", "text": "Too long"}
     assert admin.post(f"/pending/{first}/answer", **deny).headers["location"] == f"{path}#now"
-    late = admin.post(f"/pending/{first}/answer", **deny)
+    late = admin.post(f"/pending/{first}/answer", **deny | {"nonce": "another tab's"})
     assert ("no longer waits" in alert_in(late), "Too long</textarea>" in late.text) == (True, True)
 
     (question,) = server.admin.at_rest(waiting["session"])["pending"]
@@ -168,6 +168,6 @@ def test_trust_takes_only_the_sentences_shown_and_secrets_are_shown_once_or_neve
 
     refused = admin.post(f"{path}/secrets", form="secret", name="no name", value="a-dummy-value")
     assert ('value="no name"' in refused.text, "a-dummy-value" in refused.text) == (True, False)
-    (token,) = re.findall(r"tkr_[\w-]+", admin.post("/tokens", name="laptop", lasts="1h").text)
+    (token,) = re.findall(r"tkr_[\w-]+", admin.follow(admin.post("/tokens", name="laptop", lasts="1h")).text)
     assert server.admin.request("GET", "/me", headers={"Authorization": f"Bearer {token}"}).status_code == 200
     assert token not in admin.get("/account").text

@@ -1,5 +1,6 @@
 """Every route of the console, with every role and with none."""
 
+import re
 import socket
 from types import SimpleNamespace
 
@@ -15,7 +16,7 @@ CALLERS = ("nobody", "no role", "admin of another project", *ROLES, "admin of th
 # A letter for each of CALLERS: it is done (.), they must Sign in, or it is Forbidden, Not found, Unavailable,
 # or in Conflict with how things are.
 EXPECTED = {
-    "GET /static/{name}": ".........",
+    "GET /static/{version}/{name}": ".........",
     "GET /sign-in": ".........",
     "GET /sign-in/link": ".........",
     "POST /sign-in/link": ".........",
@@ -105,8 +106,8 @@ def request_for(world, route, visitor):
     """The ids for its path, and fields with which it works for a caller who has the right."""
     admin, shop, verb = world.server.admin, world.shop.name, route.rpartition("/")[2]
     match route.split()[1].strip("/").split("/"):
-        case ["static", _]:
-            return {"name": "console.js"}, {}
+        case ["static", _, _]:
+            return {"version": "old", "name": "console.js"}, {}
         case ["sign-in", "link"] if route.startswith("POST"):
             return {}, {"link": world.server.link_for(visitor.principal or world.spare)}
         case ["pending", *_]:
@@ -183,7 +184,8 @@ def test_another_projects_id_is_answered_like_a_missing_one(world, route):
     name, real = next(iter(ids.items()))
     hidden = send(stranger, route, ids, fields)
     missing = send(stranger, route, ids | {name: "missing0"}, fields | {"name": "missing0"})
-    assert (hidden.status_code, hidden.text.replace(real, "missing0")) == (404, missing.text)
+    pages = [re.sub(r'"nonce" value="\w+"', "", each.text) for each in (hidden, missing)]
+    assert (hidden.status_code, pages[0].replace(real, "missing0")) == (404, pages[1])
 
 
 def test_a_provider_that_is_down_is_named_on_the_sign_in_page(world):

@@ -2,6 +2,7 @@
 
 import html
 import re
+import secrets
 
 import httpx2
 
@@ -44,4 +45,13 @@ class Visitor:
         return self.http.get(path, params=query or None)
 
     def post(self, path, /, **fields):
-        return self.http.post(path, data={"csrf": self.csrf} | fields)
+        return self.http.post(path, data={"csrf": self.csrf, "nonce": secrets.token_hex(12)} | fields)
+
+    def submit(self, page, form, /, **fields):
+        """Open a page, and send one of its forms as it is drawn there, with these fields filled in."""
+        text = self.get(page).text
+        action = re.search(rf'<form id="{re.escape(form)}"[^>]* action="([^"]*)"', text)[1]
+        return self.post(html.unescape(action), **fields_of(text, form) | fields)
+
+    def follow(self, answer):
+        return self.get(answer.headers["location"])

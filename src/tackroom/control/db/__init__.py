@@ -10,6 +10,7 @@ from tackroom.control.db.secrets import SecretRepository
 from tackroom.control.db.sessions import NoticeRepository, SessionRepository
 from tackroom.control.db.settings import SettingRepository
 from tackroom.control.db.sso import SsoRepository
+from tackroom.control.db.submissions import SubmissionRepository
 from tackroom.control.db.tokens import TokenRepository
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.storage.queue import JobQueue
@@ -30,4 +31,5 @@ class Repositories:
         self.sessions = SessionRepository(store)
         self.settings = SettingRepository(store)
         self.sso = SsoRepository(store)
+        self.submissions = SubmissionRepository(store)
         self.tokens = TokenRepository(store)

@@ -18,12 +18,15 @@ from tackroom.server.console import (
     tokens,
 )
 from tackroom.server.console.browser import require_own_form, require_signed_in
-from tackroom.server.console.problems import problem_page
+from tackroom.server.console.problems import problem_page, repeat_answer
+from tackroom.server.console.submissions import Repeated, carry_out_once
 
-__all__ = ["problem_page", "router"]
+__all__ = ["Repeated", "problem_page", "repeat_answer", "router"]
 
 router = APIRouter(dependencies=[Depends(require_own_form)])
 for part in (assets, sign_in, oidc):
     router.include_router(part.router)
+# With this scope a form's outcome is stored before the browser has its answer.
+_SIGNED_IN = [Depends(require_signed_in), Depends(carry_out_once, scope="function")]
 for part in (inbox, starting, sessions, changes, cost, projects, people, tokens, audit, admin):
-    router.include_router(part.router, dependencies=[Depends(require_signed_in)])
+    router.include_router(part.router, dependencies=_SIGNED_IN)

@@ -1,7 +1,8 @@
-"""The console's style, script and icon. An address holds its file's digest, so a browser may keep it for good."""
+"""The console's style, scripts and icon. An address holds the digest of them all, so a browser may keep it for good."""
 
 from functools import cache
 from importlib.resources import files
+from pathlib import PurePath
 
 from fastapi import APIRouter, Response
 
@@ -10,25 +11,30 @@ from tackroom.core.util.ids import digest
 from tackroom.record.page.rendering import stylesheet
 
 router = APIRouter()
-_TYPES = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 @cache
-def _asset(name: str) -> tuple[str, str]:
-    text = files(__package__).joinpath("static", name).read_text(encoding="utf-8")
-    if name == "console.css":
-        text = str(stylesheet("style.css", "session.css")[0]) + text
-    return text, digest(text)[:16]
+def _assets() -> dict[str, str]:
+    found = [each for each in files(__package__).joinpath("static").iterdir() if PurePath(each.name).suffix in _TYPES]
+    assets = {each.name: each.read_text(encoding="utf-8") for each in found}
+    assets["console.css"] = str(stylesheet("style.css", "session.css")[0]) + assets["console.css"]
+    return assets
+
+
+@cache
+def _version() -> str:
+    return digest(repr(sorted(_assets().items())))[:16]
 
 
 def address_of(name: str) -> str:
-    return f"/static/{name}?v={_asset(name)[1]}"
+    """The version is a directory, so that a script's relative imports have it too."""
+    return f"/static/{_version()}/{name}"
 
 
-@router.get("/static/{name}")
-async def asset(name: str, v: str = "") -> Response:
-    if name not in _TYPES:
+@router.get("/static/{version}/{name}")
+async def asset(version: str, name: str) -> Response:
+    if name not in _assets():
         raise NotFound("There is nothing at this address.")
-    text, version = _asset(name)
-    keeping = "public, max-age=31536000, immutable" if v == version else "no-cache"
-    return Response(text, media_type=_TYPES[name], headers={"Cache-Control": keeping})
+    keeping = "public, max-age=31536000, immutable" if version == _version() else "no-cache"
+    return Response(_assets()[name], media_type=_TYPES[PurePath(name).suffix], headers={"Cache-Control": keeping})

@@ -1,13 +1,15 @@
 """Forms and filters, read into the API's own kinds of value, so that both have the same limits."""
 
+import json
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails, from_json
+from pydantic_core import ErrorDetails, from_json, to_jsonable_python
 from starlette.datastructures import ImmutableMultiDict
 
 from tackroom.core.errors import UsageError
+from tackroom.core.util.ids import digest
 
 Fields = ImmutableMultiDict[str, str]
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -28,6 +30,11 @@ def fields_in(body: bytes) -> Fields:
     except ValueError:
         raise UsageError(f"The form has over {_MOST_FIELDS:,} fields, which is the limit.") from None
     return ImmutableMultiDict([(name, value.replace("\r\n", "\n")) for name, value in pairs])
+
+
+def version_of(shown: object) -> str:
+    """A digest of what a form showed. Lists and tuples count alike. A set has no order, so sort it first."""
+    return digest(json.dumps(to_jsonable_python(shown), sort_keys=True))[:24]
 
 
 def read(shape: type[Shape], fields: Fields, **parsed: Any) -> Shape:

@@ -3,6 +3,7 @@
 The timeline alone shortens long texts. Its macros are the export's, and run in the export's environment.
 """
 
+import secrets
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -17,6 +18,8 @@ from tackroom.record.page import notes, rendering
 from tackroom.runtime.blocking import off_loop
 from tackroom.server.console import assets, wording
 from tackroom.server.console.browser import NOTICE_COOKIE, BrowserRequest
+from tackroom.server.console.fields import version_of
+from tackroom.server.console.submissions import take_secret
 from tackroom.server.context import caller_of
 from tackroom.server.problems import Problem
 
@@ -35,6 +38,10 @@ class RefusedForm:
     def is_of(self, form: str) -> bool:
         return self.browser.problem is not None and self.browser.form.get("form") == form
 
+    def refills(self, form: str) -> bool:
+        """Whether the form is drawn as it was sent. A stale one shows the present values, so that it cannot win."""
+        return self.is_of(form) and not self.browser.is_stale
+
     def tell(self) -> str:
         """The message, once on a page."""
         message = self.browser.problem.message if self.browser.problem and not self.told else ""
@@ -43,8 +50,10 @@ class RefusedForm:
 
     def typed(self, form: str, name: str, otherwise: str = "") -> Markup:
         """What was typed. It goes back into a field, so nothing in it is spelled out."""
-        self.kept |= self.is_of(form)
-        return escape(self.browser.form.get(name, "") if self.is_of(form) else otherwise)
+        if self.refills(form) or (self.is_of(form) and not otherwise):
+            self.kept = True
+            return escape(self.browser.form.get(name, ""))
+        return escape(otherwise)
 
     @property
     def written(self) -> list[Markup]:
@@ -62,6 +71,7 @@ def _templates() -> Environment:
     environment.filters |= wording.FILTERS | {"check_note": notes.of_check, "proof_notes": notes.of_proof}
     draw = rendering.templates().get_template("timeline.html").module
     environment.globals |= {"draw": draw, "asset": assets.address_of, "address": address}
+    environment.globals |= {"version_of": version_of, "nonce": lambda: secrets.token_hex(12)}
     return environment
 
 
@@ -83,7 +93,8 @@ async def page(browser: BrowserRequest, template: str, /, **values: Any) -> Resp
     caller = caller_of(browser.request)
     notice = unquote(browser.request.cookies.get(NOTICE_COOKIE, ""))
     status = await admin.status(browser.plane, caller) if caller else None
-    response = await fragment(browser, template, server=status, notice=notice, **values)
+    secret = await take_secret(browser, browser.query["shown"]) if caller and "shown" in browser.query else None
+    response = await fragment(browser, template, server=status, notice=notice, secret=secret, **values)
     if notice:
         browser.set_cookie(response, NOTICE_COOKIE, "", 0)
     return response

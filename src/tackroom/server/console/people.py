@@ -8,16 +8,17 @@ from fastapi import APIRouter, Response
 from tackroom.control.auth import principals, tokens
 from tackroom.control.auth.rights import Role
 from tackroom.control.db.principals import Grant
-from tackroom.control.db.tokens import Token
 from tackroom.server.api.people import Invitation, NewGrant, SavedPrincipal
-from tackroom.server.console.browser import Browser, BrowserRequest
+from tackroom.server.console.browser import Browser, ShownOnce
 from tackroom.server.console.fields import ALL, PAGE_SIZE, read
 from tackroom.server.console.pages import page
+from tackroom.server.console.wording import from_now
 
 router = APIRouter()
 
 
-async def _people_page(browser: BrowserRequest, link: Token | None = None) -> Response:
+@router.get("/people")
+async def list_people(browser: Browser) -> Response:
     plane = browser.plane
     caller = browser.caller
     text = browser.query.get("text", "").strip()
@@ -36,13 +37,7 @@ async def _people_page(browser: BrowserRequest, link: Token | None = None) -> Re
         grants=grants,
         roles=get_args(Role),
         scopes=[scope for scope in scopes if caller.may("admin", scope)],
-        link=link,
     )
-
-
-@router.get("/people")
-async def list_people(browser: Browser) -> Response:
-    return await _people_page(browser)
 
 
 @router.post("/people")
@@ -60,7 +55,10 @@ async def save_principal(browser: Browser) -> Response:
 async def invite(browser: Browser) -> Response:
     browser.form_page = partial(list_people, browser)
     person = principals.principal_named(read(Invitation, browser.form).principal)
-    return await _people_page(browser, await tokens.invite(browser.plane, browser.caller, person))
+    link = await tokens.invite(browser.plane, browser.caller, person)
+    assert link.secret
+    note = f"It works once, and expires {from_now(link.expires)}."
+    return browser.redirect("/people", secret=ShownOnce(f"A sign-in link for {link.principal}", note, link.secret))
 
 
 @router.post("/grants")

@@ -9,7 +9,13 @@ from tackroom.core.errors import TackroomError
 from tackroom.server.console.browser import browser_of
 from tackroom.server.console.pages import address, page
 from tackroom.server.console.sign_in import sign_in_page
+from tackroom.server.console.submissions import Repeated
 from tackroom.server.problems import Problem
+
+
+async def repeat_answer(request: Request, repeated: Exception) -> Response:
+    assert isinstance(repeated, Repeated)
+    return (await browser_of(request)).redirect(repeated.outcome.path, repeated.outcome.notice)
 
 
 async def problem_page(request: Request, problem: Problem) -> Response:

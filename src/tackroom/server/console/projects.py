@@ -10,7 +10,7 @@ from tackroom.core.errors import GitError, UsageError
 from tackroom.core.util.ids import digest
 from tackroom.server.api.bodies import Word
 from tackroom.server.api.projects import SecretValue, Source
-from tackroom.server.console.browser import Browser, BrowserRequest
+from tackroom.server.console.browser import Browser, BrowserRequest, ShownOnce
 from tackroom.server.console.fields import ALL, PAGE_SIZE, read
 from tackroom.server.console.pages import page
 
@@ -57,22 +57,17 @@ async def add_project(browser: Browser) -> Response:
     return browser.redirect(f"/projects/{name}", "Added.")
 
 
-async def _project_page(browser: BrowserRequest, name: str, signing_key: str | None = None) -> Response:
-    project = await registry.get(browser.plane, browser.caller, name)
+@router.get("/{project}")
+async def show_project(browser: Browser, project: str) -> Response:
+    found = await registry.get(browser.plane, browser.caller, project)
     return await page(
         browser,
         "project.html",
-        project=project,
-        agents=await agents_of(browser, project),
-        sentences=_sentences(project),
-        secrets=(await secrets.listed(browser.plane, browser.caller, name, ALL, None)).items,
-        signing_key=signing_key,
+        project=found,
+        agents=await agents_of(browser, found),
+        sentences=_sentences(found),
+        secrets=(await secrets.listed(browser.plane, browser.caller, project, ALL, None)).items,
     )
-
-
-@router.get("/{project}")
-async def show_project(browser: Browser, project: str) -> Response:
-    return await _project_page(browser, project)
 
 
 @router.post("/{project}/fetch")
@@ -120,7 +115,9 @@ async def delete_secret(browser: Browser, project: str, secret: str) -> Response
 async def show_signing_key(browser: Browser, project: str) -> Response:
     """A form and no link, since the audit log records each reading."""
     browser.form_page = partial(show_project, browser, project)
-    return await _project_page(browser, project, await secrets.signing_key(browser.plane, browser.caller, project))
+    key = await secrets.signing_key(browser.plane, browser.caller, project)
+    secret = ShownOnce("The signing key", "A receiver checks this project's notices with it.", key)
+    return browser.redirect(f"/projects/{project}", secret=secret)
 
 
 @router.post("/{project}/remove")

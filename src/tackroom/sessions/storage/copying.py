@@ -48,6 +48,7 @@ _TABLES = {
     "forge_work": "project, subject",
     "forge_requests": "project, issue, id",
     "notices": "session, seq, webhook",
+    "submissions": "key",
     "switches": "name",
 }
 _AT_A_TIME = 200

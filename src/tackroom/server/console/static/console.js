@@ -143,23 +143,6 @@ function followInbox(inbox) {
   document.addEventListener("visibilitychange", look);
 }
 
-function placeComments(box) {
-  const fields = box.querySelector("form").elements;
-  document.addEventListener("click", (event) => {
-    const link = event.target.closest("[data-comment], [data-dismiss]");
-    if (!link) return;
-    event.preventDefault();
-    box.hidden = link.matches("[data-dismiss]");
-    if (box.hidden) return;
-    const place = new URL(link.href).searchParams;
-    fields.path.value = link.closest(".file").dataset.path;
-    fields.file.value = place.get("file");
-    fields.line.value = place.get("line") ?? "";
-    link.parentElement.after(box);
-    fields.text.focus();
-  });
-}
-
 function step(by) {
   const items = [...document.querySelectorAll("[data-item], #timeline > .timeline > .row")].filter((it) => it.offsetParent);
   const at = items.findIndex((item) => item.contains(document.activeElement));
@@ -213,4 +196,3 @@ document.addEventListener("click", (event) => {
 
 if (byId("session")) followSession(byId("session"));
 if (byId("inbox")) followInbox(byId("inbox"));
-if (byId("comment")) placeComments(byId("comment"));

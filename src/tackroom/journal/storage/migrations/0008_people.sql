@@ -1,0 +1,2 @@
+-- Sign-ins and triggers.
+SELECT 1;

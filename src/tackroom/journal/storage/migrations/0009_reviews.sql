@@ -1,0 +1,2 @@
+-- Reviews.
+SELECT 1;

@@ -1,0 +1,2 @@
+-- Spend.
+SELECT 1;
