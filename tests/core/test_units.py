@@ -1,7 +1,7 @@
 import pytest
 
 from tackroom import Limits, UsageError
-from tackroom.core.util.units import format_duration, parse_duration
+from tackroom.core.util.units import format_duration, parse_duration, parse_usd
 
 
 @pytest.mark.parametrize(
@@ -22,3 +22,19 @@ def test_what_is_no_duration_is_refused_with_examples(text):
 def test_impossible_limits_are_refused(limits):
     with pytest.raises(UsageError):
         Limits(**limits)
+
+
+@pytest.mark.parametrize(
+    ("text", "amount"),
+    [("$5", 5), ("5 $", 5), ("USD 5", 5), (" 1,50 ", 1.5), ("0,125", 0.125), ("1,000.50", 1000.5), (".5", 0.5)],
+)
+def test_an_amount_is_read_as_people_type_it(text, amount):
+    assert parse_usd(text) == amount
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [("1,500", "could be 1500 or 1.500"), ("5 €", "in USD"), ("1.000,5", "2.50")]
+)
+def test_an_unclear_amount_is_refused(text, words):
+    with pytest.raises(UsageError, match=words):
+        parse_usd(text)

@@ -119,7 +119,7 @@ def test_a_database_of_another_format_or_program_is_refused_and_an_old_one_is_up
 BEFORE_THE_FLEET = """
 DROP TABLE drivers, packs, jobs, delegations, wakes, memories, memory_operations, collections;
 DROP TABLE forges, forge_work, forge_requests, deliveries, contexts, deltas;
-DROP TABLE submissions;
+DROP TABLE submissions, searchable; ALTER TABLE sessions DROP COLUMN unindexed;
 DROP FUNCTION announce_delta, announce_event, announce_job, leave_wake CASCADE;
 ALTER TABLE sessions DROP COLUMN pool; ALTER TABLE events DROP COLUMN blob_names;
 ALTER TABLE served ADD COLUMN todo text, ADD COLUMN held text; CREATE INDEX served_to_do ON served (number);

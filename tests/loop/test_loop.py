@@ -65,6 +65,15 @@ def test_steps_count_per_message_and_the_model_is_told_when_few_are_left():
     assert agent.resume(paused.session, "Go on").output == "Ok."
 
 
+@pytest.mark.parametrize("more", [{"limits": Limits(steps=50)}, {"message": "Go on"}])
+def test_the_note_to_finish_is_withdrawn_when_there_is_room_again(more):
+    agent, model = scripted(
+        *(call("echo", text=str(n)) for n in range(4)), say("Ok."), tools=[echo], limits=Limits(steps=4)
+    )
+    assert agent.resume(agent.run("Go").session, **more).output == "Ok."
+    assert ["need not finish now" in note for note in notes(model)] == [False, True]
+
+
 def test_the_time_limit_stops_a_command_and_keeps_its_output():
     agent, model = scripted(shell("echo begun; sleep 300"), say("Ok."), sandbox="bwrap", limits=Limits(time=3))
     paused = agent.run("Go")

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from tackroom.core.frozen import frozen
 from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Answered, UserSaid
 from tackroom.journal.log import Listener
+from tackroom.journal.search import NO_FILTER, SessionFilter
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.ledger import Spend
 from tackroom.record.record import Record
@@ -81,10 +82,19 @@ class RemoteSessionService:
         return (await self.describe(name)).session
 
     async def list_sessions(
-        self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None
+        self,
+        limit: int,
+        before: str | None,
+        *,
+        with_changes: bool,
+        context: str | None = None,
+        wanted: SessionFilter = NO_FILTER,
     ) -> list[Result[Any]]:
         _require_no_context(context)
         query = {"project": await self._project_filter(), "before": await self.find(before) if before else None}
+        filters = asdict(wanted)
+        filters["q"] = filters.pop("text")
+        query |= {name: str(value) for name, value in filters.items() if value}
         found = await self._client.listed("/changes" if with_changes else "/sessions", query, limit)
         return self._client.parsed(list[Result[Any]], found)
 

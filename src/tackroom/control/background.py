@@ -14,6 +14,7 @@ from tackroom.control.plane import ControlPlane, log
 from tackroom.control.policy.organisation import read_organisation
 from tackroom.control.scheduling import triggers, webhooks
 from tackroom.control.scheduling.scheduler import Scheduler, drain
+from tackroom.control.sessions.indexing import keep_indexing
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
 from tackroom.core.frozen import frozen
 
@@ -72,6 +73,7 @@ async def running(
     # A server that lacks its key must fail now, and not at its first secret.
     plane.keys.derived("a trial")
     functions: list[BackgroundTask] = [
+        keep_indexing,
         deployment.run,
         triggers.keep_fetching,
         triggers.keep_firing,

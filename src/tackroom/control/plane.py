@@ -28,6 +28,8 @@ class ControlPlane:
         self.events = EventBus()
         self.runs = ActiveRuns()
         self.results = ResultCache(store)
+        # Held while the search index is brought up to date, so that those who come meanwhile find the work done.
+        self.indexing = asyncio.Lock()
         self.statuses = StatusCache()
         self.clones = ProjectClones(store.home.resolve() / "projects")
         # The policy in force, and why its file's last edit is not. It is loaded and replaced under the lock.

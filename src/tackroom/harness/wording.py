@@ -15,6 +15,7 @@ WORDING: dict[Topic, str] = {
     "withheld": "The call ran, but a hook withholds its result. Its reason: {reason}",
     "hook_adds": "{result}\n[A hook adds: {text}]",
     "expired": "The request for approval expired. Nothing ran.",
+    "person_notes": "[A person let this run, and wrote: {note}]\n{result}",
     "edited": "[A person changed the arguments to {arguments}]\n{result}",
     "too_long": "{result}\n[{extra} more characters left out. Ask for less at once.]",
     "not_run": "The user cancelled before this call ran.",
@@ -63,6 +64,7 @@ WORDING: dict[Topic, str] = {
     "repeating": "You have made the same call with the same result three times. Try something else, or say what is "
     "in your way.",
     "wrap_up": "Little is left of this session's {limit}. Finish the most important part now, and give your answer.",
+    "room_again": "This session has room again under its limits, so you need not finish now. Do the whole task.",
     "jobs_ended": "The sandbox was restarted, so your background jobs have ended. Start again any that you need.",
     "moved": "The project's directory has moved, so its absolute path is not what it was. Use paths from its root.",
     "new_day": "The date is now {date}.",

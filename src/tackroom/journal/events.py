@@ -34,6 +34,8 @@ HaltCause = Literal["cancel", "time", "budget", "context", "revoked"]
 Recovery = Literal["rerun", "repeat", "rollback", "unknown"]
 Outcome = Literal["succeeded", "failed", "invalid", "denied", "cancelled", "undone", "unknown"]
 PendingKind = Literal["approval", "question", "unknown", "timer"]
+# How the text of an answer begins that follows from a standing approval, and that nobody wrote.
+COVERED_BY = "covered by"
 Answer = Literal["approved", "denied", "answered", "done", "failed", "retry"]
 Standing = Literal["session", "project"]
 GuestCall = Literal["served", "observed", "reported"]

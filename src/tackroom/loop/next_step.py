@@ -34,8 +34,13 @@ def next_step(state: State) -> Work | Stop:
         return Tell(topic)
     if state.conversation.pending_notes:
         return Tell(state.conversation.pending_notes[0])
-    if "wrap_up" not in state.turn.notes_sent and (limit := _running_low(state)):
-        return Tell("wrap_up", limit)
+    # Higher limits and a new message both take the note out of the turn's.
+    if "wrap_up" not in state.turn.notes_sent:
+        limit = _running_low(state)
+        if limit and state.turn.steps:
+            return Tell("wrap_up", limit)
+        if not limit and state.conversation.told_to_wrap_up:
+            return Tell("room_again")
     return AskModel()
 
 
@@ -44,8 +49,6 @@ def _running_low(state: State) -> str | None:
     limits = state.limits
     turn = state.turn
     spent = state.tree_totals.usd
-    if not turn.steps:
-        return None
     if limits.budget and spent and limits.budget - spent < max(limits.budget / 5, 3 * state.requests.last_cost):
         return "budget"
     if limits.steps - turn.steps <= max(limits.steps // 20, 1):

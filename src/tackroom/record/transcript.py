@@ -35,6 +35,8 @@ class TranscriptCall:
     ended: e.CallEnded | None = None
     ended_at: float | None = None
     guest: e.GuestCall | None = None
+    # The arguments that were asked for, where an approver has changed them.
+    unedited: str | None = None
 
     @property
     def approver(self) -> str | None:
@@ -74,7 +76,7 @@ class Transcript:
     steps: list[TranscriptStep] = field(default_factory=list)
     calls: dict[str, TranscriptCall] = field(default_factory=dict)
     traffic: dict[int, Traffic] = field(default_factory=dict)
-    # In order: each step, each call outside a step, and each entry outside both.
+    # Each step, each call outside a step, and each entry outside both, in the order in which the model met them.
     timeline: list[TranscriptStep | TranscriptCall | e.Entry] = field(default_factory=list)
 
 
@@ -85,6 +87,8 @@ def transcript_of(record: Record, session: str = "") -> Transcript:
     traffic: dict[int, Traffic] = {}
     timeline: list[TranscriptStep | TranscriptCall | e.Entry] = []
     asked_for: dict[str, TranscriptCall] = {}
+    # Messages that came while a request was in flight. Its reply knows nothing of them, so they stand after it.
+    unread: list[e.Entry] = []
 
     def on_entry(entry: e.Entry, state: State) -> None:
         event = entry.event
@@ -118,7 +122,11 @@ def transcript_of(record: Record, session: str = "") -> Transcript:
             case e.Answered():
                 call = asked_for[event.id]
                 call.asks[-1] = (call.asks[-1][0], event)
-                call.arguments = event.arguments or call.arguments
+                if event.arguments:
+                    call.unedited = call.unedited or call.arguments
+                    call.arguments = event.arguments
+            case e.UserSaid() if state.requests.in_flight:
+                unread.append(entry)
             case e.Disconnected():
                 traffic[event.number] = event.traffic
             case e.RequestStarted():
@@ -129,10 +137,12 @@ def transcript_of(record: Record, session: str = "") -> Transcript:
                     asked_for[event.id] = owner
             case _:
                 timeline.append(entry)
+        if isinstance(event, e.Replied | e.RequestFailed | e.Summarised | e.Stopped | e.Resumed):
+            timeline.extend(unread)
+            unread.clear()
 
-    return Transcript(
-        state=record.fold(on_entry, session=session), steps=steps, calls=calls, traffic=traffic, timeline=timeline
-    )
+    state = record.fold(on_entry, session=session)
+    return Transcript(state=state, steps=steps, calls=calls, traffic=traffic, timeline=[*timeline, *unread])
 
 
 def _add(call: TranscriptCall, entry: e.Entry, state: State) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 from tackroom.core.errors import AlreadyAnswered, Hint, UsageError, require_types
 from tackroom.core.frozen import frozen
 from tackroom.core.util.home import current_user
-from tackroom.journal.events import Answer, Answered, PendingKind, Revoked, Standing
+from tackroom.journal.events import COVERED_BY, Answer, Answered, PendingKind, Revoked, Standing
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
@@ -82,7 +82,7 @@ async def record_answer(
     if item and response.standing:
         for other in (other for other in items.values() if _covers(item, other)):
             with suppress(AlreadyAnswered):
-                await journal.append(Answered(other.id, "approved", by, f"covered by {request}"))
+                await journal.append(Answered(other.id, "approved", by, f"{COVERED_BY} {request}"))
     await store.sync()
     return await get_result(store, state.ancestors[0]) if state.ancestors else await current_result(journal)
 
@@ -95,6 +95,11 @@ def _require_valid_answer(item: Pending, response: UserResponse) -> None:
     if response.standing and item.approvers:
         raise UsageError(
             f"The rule behind {item.id} names who must approve, so it is asked each time. Approve it once."
+        )
+    if response.standing and response.edit is not None and not item.is_scoped_by_rule:
+        raise UsageError(
+            f"A standing approval of {item.id} would cover the call as it was, and not as you edited it. "
+            "Approve the edit once."
         )
 
 

@@ -16,6 +16,7 @@ from tackroom.core.util.home import current_user
 from tackroom.core.util.ids import new_session_id
 from tackroom.journal.events import UserSaid
 from tackroom.journal.log import Journal, Listener
+from tackroom.journal.search import NO_FILTER, SessionFilter
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.index import KeyTaken
 from tackroom.journal.storage.ledger import Spend
@@ -256,7 +257,13 @@ class LocalSessionService:
         await queries.follow(self.store, session, listener)
 
     async def list_sessions(
-        self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None
+        self,
+        limit: int,
+        before: str | None,
+        *,
+        with_changes: bool,
+        context: str | None = None,
+        wanted: SessionFilter = NO_FILTER,
     ) -> list[Result[Any]]:
         project = await self.scope.listed_project(self.store)
         last = await self.find(before) if before else None
@@ -267,6 +274,7 @@ class LocalSessionService:
             agent=self._listed_agent,
             before=last,
             with_changes=with_changes,
+            wanted=wanted,
             context=context,
         )
 

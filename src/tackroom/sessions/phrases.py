@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from tackroom.core.attempts import AttemptResult
+from tackroom.core.config.agent import Limits
 from tackroom.core.updates import Incoming
 from tackroom.core.util.text import plural
 from tackroom.core.util.units import format_duration, format_share, format_usd
@@ -63,6 +64,15 @@ def effort_text(effort: str | None, *, is_new: bool) -> str:
     now = "now " if is_new else ""
     level = effort or "the model's default"
     return f"The effort is {now}{level}."
+
+
+def higher_limits(limits: Limits) -> dict[str, str]:
+    """What to suggest for each limit that a session may pause at, as a person would type it."""
+    return {
+        "budget": f"{max((limits.budget or 0) * 2, 0.5):.2f}",
+        "steps": str(limits.steps * 2),
+        "time": format_duration(limits.seconds * 2),
+    }
 
 
 def tokens_text(result: Result[Any]) -> str:

@@ -8,8 +8,10 @@ from typing import Any
 
 from tackroom.core.errors import Hint, SessionQueued, UsageError
 from tackroom.journal.log import Journal, Listener
+from tackroom.journal.search import NO_FILTER, SessionFilter
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.result import Pending, Result, pending_of, result_of, with_change
+from tackroom.sessions.storage.indexing import update_search_index
 from tackroom.sessions.storage.queue import JobQueue
 
 
@@ -89,9 +91,20 @@ async def list_results(
     with_changes: bool = False,
     agent: str | None = None,
     context: str | None = None,
+    wanted: SessionFilter = NO_FILTER,
 ) -> list[Result[Any]]:
+    if wanted.person:
+        raise UsageError("Only a server knows who started a session. Add --server URL.")
+    if wanted.needs_index:
+        await update_search_index(store)
     sessions = await store.index.newest(
-        project=project, before=before, limit=limit, with_changes=with_changes, agent=agent, context=context
+        project=project,
+        before=before,
+        limit=limit,
+        with_changes=with_changes,
+        agent=agent,
+        context=context,
+        wanted=wanted,
     )
     return await results_to_show(store, [await Journal.open(store, session) for session in sessions])
 

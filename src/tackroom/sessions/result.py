@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 from tackroom.core.attempts import AttemptResult
 from tackroom.core.change_state import ChangeStatus
 from tackroom.core.checks import Acceptance, CheckResult
+from tackroom.core.config.agent import Limits
 from tackroom.core.config.model_settings import Effort
 from tackroom.core.config.rules import Approvers
 from tackroom.core.frozen import frozen
@@ -52,6 +53,13 @@ class Pending:
     approvers: Approvers = ()
     # Whose session it is, if its program gave one.
     context: Any = None
+    # The user's messages that the model has not read. They may say that the call is no longer wanted.
+    queued: tuple[str, ...] = ()
+
+    @property
+    def is_scoped_by_rule(self) -> bool:
+        """Whether a standing approval would cover what one rule asks about, and not these very arguments."""
+        return self.scopes == (self.rule,)
 
 
 @frozen
@@ -135,6 +143,7 @@ class Result(Generic[OutputT]):
     context: Any = None
     # The user's messages that the model has not read, since a call is still open.
     queued: list[str] = field(default_factory=list)
+    limits: Limits | None = None
 
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = to_jsonable_python(self)
@@ -146,7 +155,8 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
 
     `driven` says whether a process holds the session's lock. `below` is what its children wait for.
     """
-    pending = [*pending_of(state), *below]
+    queued = _queued(state)
+    pending = [*pending_of(state), *(replace(item, queued=queued + item.queued) for item in below)]
     status = _status(state, pending, driven)
     stopped = state.stopped if state.stopped and state.stopped.status == status else None
     checked = state.verdict.checked if status == "finished" else None
@@ -220,7 +230,8 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
         issue=state.forge.issue,
         pull_request=state.forge.pull_request,
         context=_context_of(state),
-        queued=[without_attachments(each.text) for each in state.conversation.inbox if each.source == "user"],
+        queued=list(queued),
+        limits=state.limits,
     )
     if result.queued and status == "waiting":
         result.warnings.append(
@@ -293,7 +304,12 @@ def _pending(state: State, call: Call, asked: Asked) -> Pending:
         sandbox=state.config.sandbox,
         approvers=asked.approvers,
         context=_context_of(state),
+        queued=_queued(state),
     )
+
+
+def _queued(state: State) -> tuple[str, ...]:
+    return tuple(without_attachments(each.text) for each in state.conversation.inbox if each.source == "user")
 
 
 def _context_of(state: State) -> Any:

@@ -15,6 +15,7 @@ from tackroom.core.messages import Message
 from tackroom.core.workspace import DEFAULT_BRANCHES, BranchOptions, FileChange
 from tackroom.journal.events import UserSaid
 from tackroom.journal.log import Listener
+from tackroom.journal.search import NO_FILTER, SessionFilter
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.ledger import Spend
 from tackroom.sessions.answers import UserResponse
@@ -155,9 +156,15 @@ class SessionService(Protocol):
         """Pass every event to the listener, from the first until the session stops."""
 
     async def list_sessions(
-        self, limit: int, before: str | None, *, with_changes: bool, context: str | None = None
+        self,
+        limit: int,
+        before: str | None,
+        *,
+        with_changes: bool,
+        context: str | None = None,
+        wanted: SessionFilter = NO_FILTER,
     ) -> list[Result[Any]]:
-        """The newest sessions. With `context`, which is JSON, only those whose context matches it."""
+        """The newest sessions that fit. With `context`, which is JSON, only those whose context matches it."""
 
     async def list_pending(
         self, limit: int | None, before: str | None, context: str | None = None

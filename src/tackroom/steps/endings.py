@@ -56,7 +56,14 @@ async def _record_ending(run: Run, call: Call, ending: EndCall) -> None:
         ending.topic in ("outcome_unknown", "settled_done", "settled_failed") and call.tool in run.state.started.writers
     ):
         text = run.harness.word("files_undone", result=text)
-    await run.journal.append(CallEnded(call.id, ending.outcome, text))
+    await run.journal.append(CallEnded(call.id, ending.outcome, with_notes(run, call, text)))
+
+
+def with_notes(run: Run, call: Call, text: str) -> str:
+    """A call's result, after what people wrote when they let it run. A long result loses its middle, not its start."""
+    for note in reversed(call.notes):
+        text = run.harness.word("person_notes", note=note, result=text)
+    return text
 
 
 async def concluded(run: Run, call: Call) -> bool:
@@ -116,6 +123,7 @@ async def record_result(
         await run.journal.append(CallEnded(call.id, "failed" if result.failed else "succeeded", result.text))
         return
     text = word("edited", arguments=call.arguments, result=result.text) if call.edited else result.text
+    text = with_notes(run, call, text)
     for added in filter(None, call.added.values()):
         text = word("hook_adds", result=text, text=added)
     if call.tool in run.tools and run.tools[call.tool].effect == "workspace":

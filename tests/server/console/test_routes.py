@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tackroom.testing import call, reply, say, shell
-from tests.server.console.visitors import Visitor, alert_in
+from tests.server.console.visitors import Visitor, alert_in, fields_of
 from tests.support.pictures import picture
 from tests.support.serving import running_server, script_text
 
@@ -31,7 +31,6 @@ EXPECTED = {
     "GET /sessions/{session}": "SNN......",
     "GET /sessions/{session}/live": "SNN......",
     "POST /sessions/{session}/messages": "SNNF.FF..",
-    "POST /sessions/{session}/resume": "SNNF.FF..",
     "POST /sessions/{session}/cancel": "SNNF.FF..",
     "GET /changes": "S........",
     "GET /changes/{session}": "SNN......",
@@ -90,6 +89,7 @@ def world(tmp_path_factory, provider_that_is_down):
         shop.push({"other.json": script_text(looking, say("Done.")), "logo.png": picture()})
         started = {name: admin.start(shop) for name in ("waiting", "reject", "revise", "check")}
         started["merge"] = admin.start(shop, model="scripted:other.json")
+        started["steered"] = admin.start(shop, ask=["write"])
         for session in started.values():
             admin.at_rest(session)
         admin.post(f"/sessions/{started['waiting']}/messages", text="Go on")
@@ -100,6 +100,11 @@ def world(tmp_path_factory, provider_that_is_down):
         yield SimpleNamespace(server=server, shop=shop, other=other, visitors=visitors, spare=spare, **started)
         for visitor in visitors:
             visitor.http.close()
+
+
+def drawn(world, page, form):
+    """The version that a form is drawn with."""
+    return {"version": fields_of(world.visitors[-1].get(page).text, form)["version"]}
 
 
 def request_for(world, route, visitor):
@@ -114,11 +119,11 @@ def request_for(world, route, visitor):
             return {"item": admin.get(f"/sessions/{world.waiting}")["pending"][0]["id"]}, {"answer": "denied"}
         case ["start"]:
             return {}, {"project": shop, "task": "Do it"}
-        case ["sessions", _, "messages" | "resume" | "cancel"]:
-            if verb == "resume" and admin.at_rest(world.revise)["status"] == "finished":
-                admin.post(f"/sessions/{world.revise}/messages", text="Go on")
-                admin.at_rest(world.revise)
-            return {"session": world.revise}, {"text": "Go on"}
+        case ["sessions", _, "messages" | "cancel"]:
+            if admin.get(f"/sessions/{world.steered}")["status"] != "waiting":
+                world.steered = admin.run(world.shop, ask=["write"])["session"]
+            shown = drawn(world, f"/sessions/{world.steered}", "cancel" if verb == "cancel" else "composer")
+            return {"session": world.steered}, shown | {"text": "Go on"}
         case ["changes", _, "merge" | "push"]:
             return {"session": world.merge}, {"commit": admin.get(f"/changes/{world.merge}")["commit"]}
         case ["changes", _, "images", _]:

@@ -29,7 +29,42 @@ class Grouping(StrEnum):
     person = "person"
 
 
+class Status(StrEnum):
+    """The values of `sessions --status`."""
+
+    active = "active"
+    waiting = "waiting"
+    paused = "paused"
+    failed = "failed"
+    cancelled = "cancelled"
+    finished = "finished"
+
+
+class Verdict(StrEnum):
+    """The values of `sessions --verdict`."""
+
+    accepted = "accepted"
+    needs_review = "needs_review"
+    rejected = "rejected"
+    unchecked = "unchecked"
+
+
 def sessions(
+    search: Annotated[
+        str, typer.Option(metavar="WORDS", help="Only those with these words in a message, an answer or an error.")
+    ] = "",
+    status: Annotated[Status | None, typer.Option(help="Only those with this status.")] = None,
+    verdict: Annotated[Verdict | None, typer.Option(help="Only those that finished with this verdict.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent's.")] = None,
+    person: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only those that they started on a server.")
+    ] = None,
+    since: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Started on this UTC day or later.")
+    ] = None,
+    until: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Started on this UTC day or earlier.")
+    ] = None,
     limit: o.Limit = 50,
     before: o.Before = None,
     repo: o.OnlyRepo = None,
@@ -39,12 +74,26 @@ def sessions(
     as_json: o.Json = False,
 ) -> None:
     """List sessions, newest first."""
+    from tackroom.journal.search import NO_FILTER, SessionFilter
+
+    wanted = SessionFilter(
+        text=search,
+        status=status.value if status else None,
+        verdict=verdict.value if verdict else None,
+        agent=agent,
+        person=person,
+        since=since.date() if since else None,
+        until=until.date() if until else None,
+    )
     service = open_service(server, repo, project)
-    results = o.wait(service.list_sessions(limit, before, with_changes=False, context=o.context_filter(context)))
+    in_context = o.context_filter(context)
+    results = o.wait(service.list_sessions(limit, before, with_changes=False, context=in_context, wanted=wanted))
     if as_json:
         print_json(results)
     elif results:
         print_sessions(results)
+    elif wanted != NO_FILTER:
+        Printer().line("No session fits.")
     else:
         Printer().line("There are no sessions.")
         if not service.is_remote:

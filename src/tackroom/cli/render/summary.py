@@ -22,6 +22,7 @@ from tackroom.sessions.phrases import (
     attempt_proof,
     cost_text,
     file_text,
+    higher_limits,
     is_install,
     status_text,
     why_paused,
@@ -214,6 +215,8 @@ def print_pending(printer: Printer, item: Pending) -> None:
         printer.line((f"    Asked by {item.rule} ({item.source}). Expires {item.expires}.", "dim"))
     for named in item.approvers:
         printer.line((f"    It must be approved by {' or '.join(named)}.", "yellow"))
+    for text in item.queued:
+        printer.line(("    Not yet read by the agent: ", "bold yellow"), text.replace("\n", "\n    | "))
 
 
 def answer_commands(item: Pending) -> list[tuple[str, str]]:
@@ -229,7 +232,7 @@ def answer_commands(item: Pending) -> list[tuple[str, str]]:
 
 def _next_commands(result: Result[Any], state: State, seen: "Change | None") -> list[tuple[str, str]]:
     session = result.session
-    limits = state.limits
+    higher = higher_limits(state.limits)
     served = state.config.served
     if state.config.trial and not state.ancestors:
         return [(f"events {session}", "all that this trial of a case did")]
@@ -249,9 +252,9 @@ def _next_commands(result: Result[Any], state: State, seen: "Change | None") -> 
         commands.append((f"resume {session}", "follow it"))
     elif result.status not in ("waiting", "running") and not state.config.needs_program:
         flags, purpose = {
-            "budget": (f" --budget {max((limits.budget or 0) * 2, 0.5):.2f}", "go on with a higher budget"),
-            "steps": (f" --max-steps {limits.steps * 2}", "go on with more steps"),
-            "time": (f" --timeout {format_duration(limits.seconds * 2)}", "go on with more time"),
+            "budget": (f" --budget {higher['budget']}", "go on with a higher budget"),
+            "steps": (f" --max-steps {higher['steps']}", "go on with more steps"),
+            "time": (f" --timeout {higher['time']}", "go on with more time"),
             "stuck": (' "try another way"', "go on with a hint"),
             "context": (" --model PROVIDER:NAME", "go on with a model that has a larger context window"),
             "check": (f" --check {shlex.quote('your command')}", "go on with a check that works"),

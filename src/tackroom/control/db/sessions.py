@@ -14,8 +14,11 @@ from tackroom.control.db import forges
 from tackroom.control.db.base import Repository, exists
 from tackroom.control.errors import Blocked, Conflict
 from tackroom.core.frozen import frozen
-from tackroom.journal.storage import audit
+from tackroom.core.messages import without_attachments
+from tackroom.journal.search import SessionFilter, StatusFilter
+from tackroom.journal.storage import audit, search
 from tackroom.journal.storage.database import Transaction, placeholders, prefix_range
+from tackroom.journal.storage.index import STATUSES
 from tackroom.journal.storage.ledger import SPEND_TOTALS, Spend, spends_of
 from tackroom.sessions.storage import queue
 from tackroom.sessions.storage.queue import ENTRY_COLUMNS, Job, QueueEntry
@@ -26,13 +29,18 @@ CostGrouping = Literal["day", "project", "agent", "person", "model", "session"]
 # Of one project's sessions that wait to run.
 MOST_QUEUED = 20_000
 _IN = "served.id IN (SELECT id FROM sessions WHERE {})"
-_ONLY: dict[Only, str] = {
-    "active": "hold IS NULL AND (jobs.id IS NOT NULL OR " + _IN.format("status IN ('running', 'ready')") + ")",
-    "waiting": "(SELECT status FROM sessions WHERE id = served.id) = 'waiting'",
-    "stopped": "(hold IS NOT NULL OR " + _IN.format("status IN ('failed', 'paused', 'cancelled')") + ")",
-    "finished": "(SELECT status FROM sessions WHERE id = served.id) = 'finished'",
+_NOT_REMOVED = "project IN (SELECT name FROM projects WHERE removed = 0)"
+_OWN = "(SELECT status FROM sessions WHERE id = served.id)"
+# As in `result_for`: where a session has work to do, the queue has the last word.
+_STATUS = (
+    f"CASE WHEN jobs.id IS NOT NULL OR COALESCE({_OWN}, 'ready') IN ('running', 'ready') THEN COALESCE(hold, 'active') "
+    f"ELSE {_OWN} END"
+)
+_ONLY: dict[Only | StatusFilter, str] = {
+    **{status: f"{_STATUS} = '{status}'" for status in STATUSES},
+    "stopped": f"{_STATUS} IN ('failed', 'paused', 'cancelled')",
     "changes": "(SELECT has_changes FROM sessions WHERE id = served.id) = 1",
-    "review": _IN.format("under_review = 1 AND status = 'finished'"),
+    "review": _IN.format("under_review = 1 AND status = 'finished'") + f" AND {_NOT_REMOVED}",
 }
 _COST_GROUPS: dict[CostGrouping, str] = {
     "day": "day",
@@ -108,21 +116,30 @@ class SessionRepository(Repository):
         limit: int,
         *,
         project: str | None,
-        agent: str | None,
+        wanted: SessionFilter,
         only: Only | None,
         below: int | None,
+        with_removed: bool,
     ) -> list[SessionRow]:
         """The sessions that fit each filter that is given. `below` is a row's number."""
         condition, parameters = _visible(scopes, project)
-        if agent is not None:
-            condition += " AND agent = ?"
-            parameters.append(agent)
+        if not with_removed:
+            condition += f" AND {_NOT_REMOVED}"
+        if wanted.agent:
+            condition += " AND lower(agent) = lower(?)"
+            parameters.append(wanted.agent)
+        if wanted.person:
+            # Part of a name will do, since one from a provider is a whole address.
+            condition += " AND length(replace(lower(starter), lower(?), '')) < length(starter)"
+            parameters.append(wanted.person)
         if below is not None:
             condition += " AND number < ?"
             parameters.append(below)
-        if only:
-            condition += f" AND {_ONLY[only]}"
-        return await self._rows(condition, parameters, limit)
+        for status in (only, wanted.status, "finished" if wanted.verdict else None):
+            if status:
+                condition += f" AND {_ONLY[status]}"
+        matches, values = search.matching(self._database.dialect, "served.id", wanted)
+        return await self._rows(condition + matches, [*parameters, *values], limit)
 
     async def asking(
         self, scopes: Collection[str], further_projects: Sequence[str], limit: int, *, project: str | None, below: int
@@ -131,7 +148,7 @@ class SessionRepository(Repository):
         visible, parameters = _visible(scopes)
         condition = (
             f"({visible} OR project IN ({placeholders(further_projects)})) AND project = COALESCE(?, project) "
-            "AND number < ? AND number IN (SELECT served FROM requests WHERE open = 1)"
+            f"AND {_NOT_REMOVED} AND number < ? AND number IN (SELECT served FROM requests WHERE open = 1)"
         )
         return await self._rows(condition, (*parameters, *further_projects, project, below), limit)
 
@@ -173,6 +190,8 @@ class SessionRepository(Repository):
         key = job.start.key
         shown = {"agent": config.name, "model": config.model, "task": job.message.text, "key": key}
         issue = job.message.issue
+        # It may never get a journal, and must be found all the same.
+        searchable = search.Searchable(job.session, time.time(), None, [without_attachments(job.message.text)])
         if issue:
             shown |= {"issue": issue.url, "asked_by": issue.by}
 
@@ -186,10 +205,11 @@ class SessionRepository(Repository):
             if not transaction.execute(
                 "INSERT INTO served (id, project, agent, starter, key, request, created) VALUES (?, ?, ?, ?, ?, ?, ?) "
                 "ON CONFLICT (project, agent, key) DO NOTHING",
-                (job.session, project, config.name, served.starter, key, request, time.time()),
+                (job.session, project, config.name, served.starter, key, request, searchable.created),
             ).rowcount:
                 return False
             queue.put(transaction, job, replace=True)
+            search.put(transaction, searchable)
             if issue:
                 forges.add_requests(transaction, project, issue.number, forge_requests or [job.session], job.session)
             if served.by_pull_request or (issue and issue.by):

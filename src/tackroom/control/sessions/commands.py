@@ -12,11 +12,13 @@ from tackroom.control.errors import Conflict, Forbidden
 from tackroom.control.paging import Paged, cooperatively
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.steering import require_may_steer
+from tackroom.control.sessions.indexing import update_index
 from tackroom.control.sessions.results import find_session, latest_result, result_for
 from tackroom.control.sessions.statuses import with_statuses
 from tackroom.control.sessions.updating import follow_up
+from tackroom.journal.search import NO_FILTER, SessionFilter
 from tackroom.record.record import Record, from_store
-from tackroom.sessions.inputs import user_message
+from tackroom.sessions.inputs import require_accepts_messages, user_message
 from tackroom.sessions.records.lookup import exported
 from tackroom.sessions.result import Result
 from tackroom.sessions.storage.queue import Hold, Job
@@ -29,10 +31,13 @@ async def listed(
     before: str | None,
     *,
     project: str | None = None,
-    agent: str | None = None,
+    wanted: SessionFilter = NO_FILTER,
     only: Only | None = None,
+    with_removed: bool = True,
 ) -> Paged[Result[Any]]:
-    """A page of the sessions that the caller may view, newest first."""
+    """A page of the sessions that the caller may view, newest first. `with_removed`: also those of removed projects."""
+    if wanted.needs_index:
+        await update_index(plane)
     below = None
     if before is not None:
         last, _ = await find_session(plane, caller, before)
@@ -41,7 +46,7 @@ async def listed(
     while True:
         room = limit - len(shown)
         found = await plane.db.sessions.search(
-            caller.visible, room + 1, project=project, agent=agent, only=only, below=below
+            caller.visible, room + 1, project=project, wanted=wanted, only=only, below=below, with_removed=with_removed
         )
         rows = found[:room]
         results = await with_statuses(plane, [await result_for(plane, row) async for row in cooperatively(rows)])
@@ -103,26 +108,48 @@ async def send(plane: ControlPlane, caller: Caller, name: str, text: str) -> Res
     return await publish_change(plane, row)
 
 
-async def resume(plane: ControlPlane, caller: Caller, name: str, overrides: Overrides) -> Result[Any]:
-    """Queue a session again after a failure, a cancel or a pause, with higher limits where they are given."""
+async def resume(
+    plane: ControlPlane, caller: Caller, name: str, overrides: Overrides, text: str | None = None
+) -> Result[Any]:
+    """Queue a session again after a failure, a cancel or a pause, with any higher limits and any message."""
     row = await authorised_root(plane, caller, name, "operator")
     if overrides != NO_OVERRIDES:
         caller.require_no_agent("change a session's limits", row.project, row.id)
     status = (await result_for(plane, row)).status
     if status in ("running", "finished"):
         raise Conflict(f"Session {row.id} is {status}, so there is nothing to resume. Send it a message.")
+    message = None if text is None else replace(user_message(text), by=caller.id)
     queued = row.queued.job
-    if queued and queued.start:
+    if queued and queued.start and queued.message:
+        # It has no journal yet, so the message becomes part of its task.
+        task = queued.message
+        if message:
+            task = replace(task, text=user_message(f"{task.text}\n\nAdded by {caller.id}:\n{message.text}").text)
+            message = None
         config = replace(queued.start.config, limits=overrides.limits(queued.start.config.limits))
-        job = Job(session=row.id, pool=config.pool, start=replace(queued.start, config=config), message=queued.message)
+        job = Job(session=row.id, pool=config.pool, start=replace(queued.start, config=config), message=task)
     else:
         config = (await plane.sessions.get_state(row.id)).config
         # A limit that is not possible is refused now, and not when the job runs.
         overrides.limits(config.limits)
         job = Job(session=row.id, pool=config.pool, overrides=Overrides(**overrides.given_limits))
     await require_may_steer(plane, caller, row, config, "operator")
+    if message:
+        require_accepts_messages(await plane.sessions.get_state(row.id))
+        # The hold keeps the message from waking the session under its old limits. The job then replaces the hold.
+        await plane.db.jobs.hold(row.id, Hold("paused", "It is being resumed."))
+        await plane.sessions.send(row.id, message)
     await plane.db.sessions.requeue(caller.id, row.project, job, overrides.given_limits)
     return await publish_change(plane, row)
+
+
+async def is_at_own_budget(plane: ControlPlane, result: Result[Any]) -> bool:
+    """Whether the session has paused at its own budget, and not at one that it shares."""
+    if result.reason != "budget" or result.limits is None or result.limits.budget is None:
+        return False
+    shared = (await plane.sessions.get_state(result.session)).shared_budget_accounts
+    left_in = plane.store.ledger.left_in
+    return not shared or await left_in([result.session]) <= await left_in(shared)
 
 
 async def cancel(plane: ControlPlane, caller: Caller, name: str) -> Result[Any]:

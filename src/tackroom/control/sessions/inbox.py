@@ -18,6 +18,7 @@ from tackroom.sessions.answers import UserResponse
 from tackroom.sessions.result import Pending, Result, timestamp
 
 _AT_A_TIME = 100
+_UNSEEN_MESSAGE = "(A message that only viewers of the session may read.)"
 
 
 @frozen
@@ -69,7 +70,10 @@ async def items_of(plane: ControlPlane, caller: Caller, row: SessionRow) -> list
         if (may_view or objection is None) and (pending.expires is None or pending.expires >= now):
             own = {field.name: getattr(pending, field.name) for field in fields(pending)}
             item = InboxItem(**own, project=row.project, agent=row.agent, root=row.id, started_by=row.starter)
-            items.append(replace(item, task=result.task[:300] if may_view else "", objection=objection))
+            if may_view:
+                items.append(replace(item, task=result.task[:300], objection=objection))
+            else:
+                items.append(replace(item, queued=(_UNSEEN_MESSAGE,) * len(item.queued)))
     return items
 
 
@@ -116,8 +120,8 @@ async def _find(plane: ControlPlane, caller: Caller, name: str) -> tuple[Session
     return found[0]
 
 
-async def answer(plane: ControlPlane, caller: Caller, name: str, reply: UserResponse) -> Result[Any] | None:
-    """Answer an item. Gives the session, to a caller who may view it."""
+async def answerable(plane: ControlPlane, caller: Caller, name: str) -> tuple[SessionRow, InboxItem]:
+    """An item that still waits, and that the caller may answer."""
     row, request = await _find(plane, caller, name)
     item = next((item for item in await items_of(plane, caller, row) if item.id == request), None)
     if item is None:
@@ -127,6 +131,12 @@ async def answer(plane: ControlPlane, caller: Caller, name: str, reply: UserResp
         raise AlreadyAnswered(f"{request} no longer waits: {outcome}.")
     if item.objection:
         raise Forbidden(item.objection, row.project, item.session)
+    return row, item
+
+
+async def answer(plane: ControlPlane, caller: Caller, name: str, reply: UserResponse) -> Result[Any] | None:
+    """Answer an item. Gives the session, to a caller who may view it."""
+    row, item = await answerable(plane, caller, name)
     if reply.standing == "project":
         raise UsageError("On a server, what holds for a whole project is a rule in its manifest. Add an `allow` there.")
     if reply.standing or reply.edit is not None:
@@ -138,6 +148,6 @@ async def answer(plane: ControlPlane, caller: Caller, name: str, reply: UserResp
             await require_session_roles(plane, caller, row, config)
         else:
             await require_session_rights(plane, caller, row, config, "approver", "operator")
-    await plane.sessions.answer(request, replace(reply, by=caller.id), signed_in=True)
+    await plane.sessions.answer(item.id, replace(reply, by=caller.id), signed_in=True)
     result = await publish_change(plane, row)
     return result if caller.may("viewer", row.scope) else None

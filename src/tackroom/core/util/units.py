@@ -67,9 +67,16 @@ def format_usd(amount: float | None) -> str:
 
 
 def parse_usd(text: str) -> float:
+    """An amount such as `5`, `$5`, `5 USD`, `1.50`, `1,50` or `1,000.50`."""
+    number = re.sub(r"(?i)^(\$|usd)|(\$|usd)$", "", text.strip()).strip()
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", number):
+        thousands = number.replace(",", "")
+        raise UsageError(f"The budget '{text}' could be {thousands} or {number.replace(',', '.')}. Write one of those.")
+    if re.fullmatch(r"\d+,\d+", number):
+        number = number.replace(",", ".")
+    elif re.fullmatch(r"\d{1,3}(,\d{3})+(\.\d*)?", number):
+        number = number.replace(",", "")
     try:
-        return float(text.strip().removeprefix("$"))
+        return float(number)
     except ValueError:
-        raise UsageError(
-            f"The budget '{text}' is not an amount. Give USD with a point and no $, such as 2.50."
-        ) from None
+        raise UsageError(f"The budget '{text}' is not an amount. Give it in USD, such as 2.50.") from None

@@ -45,6 +45,8 @@ class Call:
     # Set from the moment that the call may have had an effect, until a person is asked whether it had.
     started: e.CallStarted | None = None
     edited: bool = False
+    # What people wrote when they let it run, or run again.
+    notes: tuple[str, ...] = ()
     result: ToolMessage | None = None
     # Marks a network request, which waits for a person as the model's calls do.
     binding: str | None = None
@@ -93,6 +95,8 @@ class Call:
         self.answered = event
         if event.answer == "approved":
             self.approved = (asked, event)
+        if event.answer in ("approved", "retry") and event.text.strip() and not event.text.startswith(e.COVERED_BY):
+            self.notes += (event.text,)
         if event.arguments is not None:
             self.arguments = event.arguments
             self.edited = True

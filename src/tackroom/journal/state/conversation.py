@@ -38,6 +38,8 @@ class ConversationState:
     shortened: bool = False
     # Whether the model was last told that plan mode is on. None: a summary may have replaced that note.
     told_planning: bool | None = False
+    # The model was told to finish because a limit was near, and that has not been withdrawn.
+    told_to_wrap_up: bool = False
 
     def add_user_message(self, event: e.UserSaid) -> None:
         if self.task is None:
@@ -53,6 +55,8 @@ class ConversationState:
         self.inbox.append(UserMessage(event.text, "harness"))
         if event.topic in ("plan_mode_on", "plan_mode_off"):
             self.told_planning = event.topic == "plan_mode_on"
+        elif event.topic in ("wrap_up", "room_again"):
+            self.told_to_wrap_up = event.topic == "wrap_up"
 
     def deliver_inbox(self) -> None:
         self.messages += self.inbox

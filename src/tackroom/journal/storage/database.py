@@ -58,6 +58,7 @@ class Locks(Protocol):
 class Database(Protocol):
     """A connection to SQLite, or a pool of connections to PostgreSQL."""
 
+    dialect: Dialect
     # How long a watcher may rely on `listen` alone.
     poll_seconds: float
 

@@ -10,8 +10,20 @@ from tackroom.core.config.notify import occasion_of
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
 from tackroom.journal.contexts import context_terms
+from tackroom.journal.search import NO_FILTER, SessionFilter, StatusFilter
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.database import Database, Transaction, prefix_range
+from tackroom.journal.storage.search import matching
+
+# As conditions on `sessions`.
+STATUSES: dict[StatusFilter, str] = {
+    "active": "status IN ('running', 'ready')",
+    "waiting": "status = 'waiting'",
+    "paused": "status = 'paused'",
+    "failed": "status = 'failed'",
+    "cancelled": "status = 'cancelled'",
+    "finished": "status = 'finished'",
+}
 
 
 class KeyTaken(Exception):
@@ -70,6 +82,8 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
         transaction.execute("UPDATE sessions SET status = ?, wake_at = ? WHERE id = ?", (status, wake_at, state.id))
 
     _post_to_queue(transaction, state, entry)
+    if isinstance(event, e.UserSaid | e.Updated | e.Resumed | e.Stopped):
+        transaction.execute("UPDATE sessions SET unindexed = ? WHERE id = ?", (entry.seq, state.id))
     if state.config.served and isinstance(event, e.Stopped | e.Reviewed | e.Reopened | e.Rechecked):
         # The server then tells the session's forge, if it has one. `control/db/forges.py` has the rest of this queue.
         sql = "UPDATE forge_work SET due = ?, news = news + 1 WHERE project = ? AND subject = ?"
@@ -189,18 +203,22 @@ class Index:
         with_changes: bool = False,
         agent: str | None = None,
         context: str | None = None,
+        wanted: SessionFilter = NO_FILTER,
     ) -> list[str]:
         filters = {
             "project = ?": project,
-            "agent = ?": agent,
+            "agent = ?": agent or wanted.agent,
             "number < (SELECT number FROM sessions WHERE id = ?)": before,
             "has_changes = ?": 1 if with_changes else None,
         }
         used = {clause: value for clause, value in filters.items() if value is not None}
         where = " AND ".join(["1 = 1" if with_changes else "root IS NULL", "status <> 'pruned'", *used])
+        if wanted.status:
+            where += f" AND {STATUSES[wanted.status]}"
         in_context, terms = _context_conditions(context)
-        sql = f"SELECT id FROM sessions WHERE {where}{in_context} ORDER BY number DESC LIMIT ?"
-        return await self._column(sql, *used.values(), *terms, limit)
+        matches, values = matching(self._database.dialect, "id", wanted)
+        sql = f"SELECT id FROM sessions WHERE {where}{in_context}{matches} ORDER BY number DESC LIMIT ?"
+        return await self._column(sql, *used.values(), *terms, *values, limit)
 
     async def unfinished(self, project: str | None, agent: str | None, now: float) -> list[str]:
         """Roots that may have work to do with no word from a person, oldest first. Those that wait cost it nothing."""

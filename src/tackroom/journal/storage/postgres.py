@@ -64,6 +64,7 @@ class _Transaction:
 class Postgres(Database):
     """The database of a shared store: a pool of connections, and the threads that use them."""
 
+    dialect = "postgresql"
     poll_seconds = 2.0
 
     def __init__(self, url: str, *, upgrade: bool = False) -> None:

@@ -30,6 +30,7 @@ _Waiters = list[asyncio.Future[Exception | None]]
 class Sqlite(Database):
     """The database of a store on one machine."""
 
+    dialect = "sqlite"
     poll_seconds = 0.1
 
     def __init__(self, path: Path | None, in_use: Callable[[], Sequence[str]] = tuple) -> None:
@@ -124,6 +125,8 @@ class Sqlite(Database):
         """Each transaction here excludes all others."""
 
     def compact(self) -> None:
+        # The full-text index keeps deleted words until its parts are merged.
+        self.query("INSERT INTO searchable_words (searchable_words) VALUES ('optimize')")
         self.query("VACUUM")
         self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 

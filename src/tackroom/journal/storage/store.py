@@ -20,6 +20,7 @@ from tackroom.journal.storage import audit, index, ledger
 from tackroom.journal.storage.database import Database, Locks, Transaction, placeholders
 from tackroom.journal.storage.deltas import Deltas
 from tackroom.journal.storage.locks import DriverLocks
+from tackroom.journal.storage.search import SearchIndex
 from tackroom.journal.storage.sqlite import Sqlite
 
 _TIME = re.compile(r'"at":(\d+(?:\.\d+)?)')
@@ -70,6 +71,7 @@ class Store:
         self.shared = self.database if shared else None
         self.index = index.Index(self.database)
         self.ledger = ledger.Ledger(self.database)
+        self.search = SearchIndex(self.database)
         self.deltas = Deltas(self.database, self._announce)
         self.pack_store: SnapshotPackStore | None = None
         # By session: the watchers in this process, which need not wait for their next look at the database.
@@ -218,7 +220,9 @@ class Store:
                 "DELETE FROM jobs WHERE session = ?",
                 "UPDATE served SET pruned = 1 WHERE id = ?",
                 "DELETE FROM purses WHERE id = ?",
-                "UPDATE sessions SET status = 'pruned', wake_at = NULL WHERE id = ?",
+                "UPDATE sessions SET status = 'pruned', wake_at = NULL, unindexed = NULL WHERE id = ?",
+                # After the mark has gone, so that an indexer that is under way puts no words back.
+                "DELETE FROM searchable WHERE session = ?",
             ):
                 transaction.executemany(sql, [(session,) for session in sessions])
 

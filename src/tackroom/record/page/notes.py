@@ -1,6 +1,7 @@
 """The notes that the page shows for each call and event. An event that is not named here is left out."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from tackroom.core.checks import CheckResult
 from tackroom.core.egress import Refusal, Traffic
@@ -34,7 +35,10 @@ def subject_of(call: TranscriptCall) -> tuple[str, str]:
 
 def of_call(call: TranscriptCall, traffic: Mapping[int, Traffic]) -> NoteColumns:
     subject, rest = subject_of(call)
-    harness = [Note(call.tool, "info", code=subject, body=rest), *(_asked(*each) for each in call.asks)]
+    asked, asked_rest = subject_of(replace(call, arguments=call.unedited)) if call.unedited else (subject, rest)
+    harness = [Note(call.tool, "info", code=asked, body=asked_rest), *(_asked(*each) for each in call.asks)]
+    if call.unedited:
+        harness.append(Note("edited to", "info", code=subject, body=rest))
     if decided := call.decided:
         if decided.decision == "deny":
             harness.append(Note("denied", "warn", code=decided.rule, aside=decided.source, tag="refusals"))

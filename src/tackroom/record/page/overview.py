@@ -125,6 +125,7 @@ def _facts(record: Record, transcript: Transcript) -> dict[str, str]:
         "Steps": f"{len(state.call_history.made) if state.config.workflow else steps:,}",
         "Tokens": f"{totals.input_tokens + totals.output_tokens:,}",
         "Cost": cost,
+        "Budget": "" if state.limits.budget is None else format_usd(state.limits.budget),
         "Began": f"{moment(state.created):%Y-%m-%d %H:%M} UTC",
         "Lasted": format_duration(max(next(ends) - state.created, 0)),
         "Review": review,

@@ -55,8 +55,10 @@ class TimelineBuilder:
                 rows.append(TimelineRow(f"{state.id}-row{len(rows)}", "between", "", _clock(at)))
             return rows[-1]
 
+        last_step = None
         for item in transcript.timeline:
             if isinstance(item, TranscriptStep):
+                last_step = item
                 rows.append(_step(state.id, item))
                 for call in item.calls:
                     self._add_call(rows[-1], call, transcript)
@@ -74,7 +76,10 @@ class TimelineBuilder:
                 label = "Message" if any(row.kind == "message" for row in rows) else "Task"
                 author = f"by {message.by}" if message.by else ""
                 images = f"{plural(len(message.images), 'image')}, not shown" if message.images else ""
-                aside = ", ".join(filter(None, (author, images)))
+                overtaken = ""
+                if last_step and last_step.at > item.at:
+                    overtaken = f"sent during step {last_step.number:,}, and read after it"
+                aside = ", ".join(filter(None, (author, images, overtaken)))
                 rows.append(
                     TimelineRow(
                         anchor=f"{state.id}-row{len(rows)}",

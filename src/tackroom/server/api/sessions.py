@@ -1,6 +1,7 @@
 """Sessions, their events, and what they wait for."""
 
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -14,10 +15,12 @@ from tackroom.control.paging import Paged
 from tackroom.control.sessions import commands, inbox, starting, streaming
 from tackroom.control.sessions.results import find_session
 from tackroom.core.attempts import MAX_ATTEMPTS
+from tackroom.core.checks import Acceptance
 from tackroom.core.config.model_settings import ChosenEffort
 from tackroom.core.config.rules import Rule
 from tackroom.core.errors import UsageError
 from tackroom.journal.events import Answer, UserSaid
+from tackroom.journal.search import SessionFilter, StatusFilter
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, WithLimits, Word, Words
 from tackroom.server.context import CurrentCaller, Plane, credential_of
 from tackroom.server.streams import Stream, as_events
@@ -77,6 +80,10 @@ class Message(Body):
     text: str
 
 
+class Resumption(WithLimits):
+    text: str | None = Field(default=None, description="A message, which the agent reads before it goes on.")
+
+
 class GivenAnswer(Body):
     answer: Answer = Field(
         description="approved or denied; answered, for a question; done, failed or retry, if unknown."
@@ -119,11 +126,18 @@ async def list_sessions(
     project: str | None = None,
     agent: str | None = None,
     only: Only | None = None,
+    q: Annotated[str, Query(description="Words in a message, an answer or an error. Quotes make a phrase.")] = "",
+    status: StatusFilter | None = None,
+    verdict: Acceptance | None = None,
+    person: Annotated[str | None, Query(description="Any part of the name of who started it.")] = None,
+    since: Annotated[date | None, Query(description="Started on this UTC day or later.")] = None,
+    until: Annotated[date | None, Query(description="Started on this UTC day or earlier.")] = None,
     limit: Limit = 50,
     before: Before = None,
 ) -> Paged[Result[Any]]:
     """Newest first."""
-    return await commands.listed(plane, caller, limit, before, project=project, agent=agent, only=only)
+    wanted = SessionFilter(text=q, status=status, verdict=verdict, person=person, agent=agent, since=since, until=until)
+    return await commands.listed(plane, caller, limit, before, project=project, wanted=wanted, only=only)
 
 
 @router.get("/sessions/{session}")
@@ -139,10 +153,11 @@ async def send_message(plane: Plane, caller: CurrentCaller, session: str, body: 
 
 @router.post("/sessions/{session}/resume")
 async def resume_session(
-    plane: Plane, caller: CurrentCaller, session: str, body: WithLimits | None = None
+    plane: Plane, caller: CurrentCaller, session: str, body: Resumption | None = None
 ) -> Result[Any]:
     """After a failure, a cancel or a pause, with higher limits where they are given."""
-    return await commands.resume(plane, caller, session, (body or WithLimits()).overrides)
+    given = body or Resumption()
+    return await commands.resume(plane, caller, session, given.overrides, given.text)
 
 
 @router.post("/sessions/{session}/cancel")

@@ -19,7 +19,7 @@ from tackroom.server.console.browser import Browser
 from tackroom.server.console.fields import read
 from tackroom.server.console.pages import address, page
 from tackroom.server.console.patches import patches_of
-from tackroom.server.console.sessions import listing
+from tackroom.server.console.search import listing
 
 router = APIRouter(prefix="/changes")
 

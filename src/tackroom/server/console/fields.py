@@ -10,6 +10,7 @@ from starlette.datastructures import ImmutableMultiDict
 
 from tackroom.core.errors import UsageError
 from tackroom.core.util.ids import digest
+from tackroom.core.util.units import parse_usd
 
 Fields = ImmutableMultiDict[str, str]
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -49,6 +50,11 @@ def read(shape: type[Shape], fields: Fields, **parsed: Any) -> Shape:
 def _sentence(error: ErrorDetails) -> str:
     why = _PLAINER.get(error["type"]) or error["msg"].removeprefix("Value error, ").removesuffix(".")
     return f"{str(error['loc'][0]).capitalize()}: {why}."
+
+
+def usd_in(fields: Fields, name: str) -> float | None:
+    text = fields.get(name, "").strip()
+    return parse_usd(text) if text else None
 
 
 def json_in(fields: Fields, name: str) -> Any:

@@ -1,23 +1,27 @@
-"""The inbox: pending approvals and questions, and their answers."""
+"""The inbox, which has all that needs a person, and the answers to its approvals and questions."""
 
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Response
 
 from tackroom.control.auth.rights import scope_of
+from tackroom.control.paging import Paged
 from tackroom.control.projects import registry, secrets
 from tackroom.control.sessions import commands, inbox
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
+from tackroom.journal.search import SessionFilter
 from tackroom.server.api.sessions import GivenAnswer
 from tackroom.server.console.browser import Browser, BrowserRequest
 from tackroom.server.console.fields import ALL, PAGE_SIZE, json_in, read
 from tackroom.server.console.pages import page
 from tackroom.server.console.sessions import show_session
+from tackroom.sessions.result import Result
 
 router = APIRouter()
-_CHANGES_SHOWN = 20
+_LISTED = 20
 _NOTICES = {"approved": "Approved.", "denied": "Denied.", "answered": "Answered."}
 
 
@@ -36,14 +40,31 @@ async def show_inbox(browser: Browser, before: str | None = None) -> Response:
     waiting = await inbox.listed(plane, caller, PAGE_SIZE, before)
     # A timer ends by itself, so it waits for nobody.
     items = sorted((item for item in waiting.items if item.kind != "timer"), key=lambda item: bool(item.objection))
-    changes = await commands.listed(plane, caller, _CHANGES_SHOWN, None, only="review")
+    changes = await commands.listed(plane, caller, _LISTED, None, only="review")
+    paused = await _stopped(browser, SessionFilter(status="paused"))
+    # Nothing ends a failure, so it leaves the inbox with time.
+    yesterday = datetime.now(UTC).date() - timedelta(days=1)
+    failed = await _stopped(browser, SessionFilter(status="failed", since=yesterday))
     is_new = not items and not (await commands.listed(plane, caller, 1, None)).items
     steps = await _first_steps(browser) if is_new else None
     viewed = {item.root for item in items if caller.may("viewer", scope_of(item.project, "agent", item.agent))}
     models = {root: (await commands.get(plane, caller, root)).model for root in viewed}
     return await page(
-        browser, "inbox.html", items=items, more=waiting.next, models=models, changes=changes, steps=steps
+        browser,
+        "inbox.html",
+        items=items,
+        more=waiting.next,
+        models=models,
+        changes=changes,
+        paused=paused,
+        at_own_budget={each.session for each in paused.items if await commands.is_at_own_budget(plane, each)},
+        failed=failed,
+        steps=steps,
     )
+
+
+async def _stopped(browser: BrowserRequest, wanted: SessionFilter) -> Paged[Result[Any]]:
+    return await commands.listed(browser.plane, browser.caller, _LISTED, None, wanted=wanted, with_removed=False)
 
 
 async def _first_steps(browser: BrowserRequest) -> FirstSteps:
@@ -59,6 +80,10 @@ async def answer(browser: Browser, item: str) -> Response:
     session = browser.form.get("session")
     browser.form_page = partial(show_session, browser, session) if session else partial(show_inbox, browser)
     given = read(GivenAnswer, browser.form, edit=_edit(browser) if "arguments" in browser.form else None)
+    if given.answer in ("approved", "retry"):
+        # A message such as "stop" may have come since the card was drawn.
+        _, waiting = await inbox.answerable(browser.plane, browser.caller, item)
+        browser.require_unchanged("What the agent was told", waiting.queued)
     result = await inbox.answer(browser.plane, browser.caller, item, given.response)
     back = f"/sessions/{result.session}#now" if session and result else "/"
     return browser.redirect(back, _NOTICES.get(given.answer, "Settled."))

@@ -13,10 +13,11 @@ from tackroom.control.auth.rights import Caller
 from tackroom.core.change_state import ChangeState
 from tackroom.core.checks import CheckResult
 from tackroom.core.messages import without_attachments
-from tackroom.core.util.units import format_usd
+from tackroom.core.util.units import format_duration, format_usd
 from tackroom.record.page.notes import of_check
 from tackroom.record.page.view import Note, Tone
-from tackroom.sessions.phrases import attempt_diff, attempt_ending, attempt_proof, is_install
+from tackroom.server.console.markdown import markdown
+from tackroom.sessions.phrases import attempt_diff, attempt_ending, attempt_proof, higher_limits, is_install
 from tackroom.sessions.result import Result
 from tackroom.sessions.review.actions import explain
 
@@ -101,6 +102,21 @@ def summary_tone(result: Result[Any]) -> Tone:
     return standing(result)[1]
 
 
+def is_resumable(result: Result[Any]) -> bool:
+    """One that has lost a right goes on by itself."""
+    return result.status in ("paused", "failed", "cancelled") and result.reason != "revoked"
+
+
+def can_cancel(result: Result[Any]) -> bool:
+    """To cancel one that has failed would stop nothing, and hide why it failed."""
+    return result.status not in ("finished", "failed", "cancelled")
+
+
+def composer_state(result: Result[Any]) -> object:
+    """What the composer's button acts on. A message to a session that has not stopped is sent whatever that does."""
+    return [result.status, result.reason, result.steps, result.limits] if is_resumable(result) else "send"
+
+
 def check_heading(result: CheckResult) -> Note:
     """A check's note without its output."""
     return replace(of_check(result), body="")
@@ -134,3 +150,5 @@ FILTERS: dict[str, Callable[..., Any]] = {
 }
 FILTERS |= {each.__name__: each for each in (review_standing, summary_tone, explain, check_heading)}
 FILTERS |= {each.__name__: each for each in (attempt_diff, attempt_ending, attempt_proof)}
+FILTERS |= {each.__name__: each for each in (is_resumable, can_cancel, composer_state, higher_limits, markdown)}
+FILTERS["duration"] = format_duration

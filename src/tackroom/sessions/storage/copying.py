@@ -30,6 +30,7 @@ _TABLES = {
     "delegations": "session, child",
     "blobs": "digest",
     "requests": "id",
+    "searchable": "number",
     "contexts": "term, session",
     "deltas": "session, request, kind, stop",
     "standing_approvals": "project, agent, scope, definition",

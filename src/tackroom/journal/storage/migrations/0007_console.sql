@@ -7,3 +7,15 @@ CREATE TABLE submissions (
     outcome BLOB
 );
 CREATE INDEX submissions_by_age ON submissions (received);
+
+-- What a root session is searched by, as `journal/storage/search.py` writes it. `unindexed` is NULL while that is up to
+-- date, and otherwise the place of the event that has outdated it.
+CREATE TABLE searchable (
+    number INTEGER PRIMARY KEY,
+    session TEXT NOT NULL UNIQUE,
+    created REAL NOT NULL,
+    verdict TEXT,
+    words TEXT NOT NULL
+);
+ALTER TABLE sessions ADD COLUMN unindexed INTEGER DEFAULT 0;
+CREATE INDEX sessions_unindexed ON sessions (number) WHERE unindexed IS NOT NULL AND root IS NULL;
