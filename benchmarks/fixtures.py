@@ -1,7 +1,7 @@
 """What several benchmarks start from: a repository, and a store with many sessions."""
 
 import subprocess
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def make_repository(folder: Path, files: dict[str, str]) -> Path:
     return folder
 
 
-async def copies(store: Store, original: str, count: int) -> AsyncIterator[str]:
+async def copies(store: Store, original: str, count: int, task: Callable[[], str] | None = None) -> AsyncIterator[str]:
     """New sessions with the events of a real one, since starting thousands would take most of an hour.
 
     Each id is given before its events are written, which is when a server enters a session in its roster.
@@ -35,6 +35,11 @@ async def copies(store: Store, original: str, count: int) -> AsyncIterator[str]:
     await Journal.open(store, original, lambda entry, _: events.append(entry.event))
     for _ in range(count):
         yield (session := new_session_id())
-        journal = await Journal.create(store, session, events[0])
+        journal = await Journal.create(store, session, replace(events[0], order=None))
         for event in events[1:]:
-            await journal.append(replace(event, id=new_pending_id()) if isinstance(event, e.Asked) else event)
+            if isinstance(event, e.Asked):
+                await journal.append(replace(event, id=new_pending_id()))
+            elif task and isinstance(event, e.UserSaid):
+                await journal.append(replace(event, text=task()))
+            else:
+                await journal.append(event)

@@ -1,11 +1,13 @@
 """One `tackroom serve` with many running sessions, a watcher on each, and many more that wait. The model is scripted.
 
 Each running session has a real sandbox. The waiting ones are copies of one real session's events under new ids, since
-starting each would take most of an hour. A sample of them is approved, and must finish.
+starting each would take most of an hour. Each has a task of its own, to search for. A sample of them is approved, and
+must finish.
 """
 
 import argparse
 import asyncio
+import hashlib
 import json
 import os
 import random
@@ -13,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import accumulate
 from pathlib import Path
 from statistics import median, quantiles
 
@@ -30,6 +33,19 @@ agents:
   asking: {model: "scripted:asking.json", permissions: {ask: [shell]}}
 """
 WRITE_EVERY, SAMPLE = 10, 20
+# Made-up words, of which the n-th is 1/n as common as the first, as in a real language.
+WORDS = [hashlib.sha256(bytes(rank)).hexdigest()[: 4 + rank % 6] for rank in range(20_000)]
+FREQUENCIES = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
+TASK_WORDS = 300
+SEARCHES = {
+    "No search": "",
+    "A word that all have": f"q={WORDS[0]}",
+    "A word that few have": f"q={WORDS[-1]}",
+    "One letter": "q=a",
+    "A phrase of common words": f'q="{WORDS[5]} {WORDS[6]}"',
+    "Two words and three filters": f"q={WORDS[9]}+{WORDS[99]}&status=waiting&person=adm&since=2020-01-01",
+    "A common word, and a status that none has": f"q={WORDS[0]}&status=failed",
+}
 
 
 def make_project(folder: Path, steps: int, seconds: float) -> None:
@@ -47,7 +63,12 @@ def make_project(folder: Path, steps: int, seconds: float) -> None:
 
 async def copy_waiting(home: Path, original: str, count: int) -> None:
     store, columns = Store(home), "project, agent, starter, request, created"
-    async for session in copies(store, original, count):
+    chance = random.Random(1)
+
+    def task() -> str:
+        return " ".join(chance.choices(WORDS, cum_weights=FREQUENCIES, k=TASK_WORDS))
+
+    async for session in copies(store, original, count, task):
         store.database.query(
             f"INSERT INTO served (id, {columns}) SELECT ?, {columns} FROM served WHERE id = ?", (session, original)
         )
@@ -99,6 +120,24 @@ class Api:
         return items
 
 
+async def measure_search(api: Api) -> list[list[str]]:
+    """Each request of a search asks for another page, so few of its sessions are in the server's cache of results."""
+    await api("GET", "/sessions?q=index")
+    every = [each["session"] for each in await api.everything("/sessions")]
+    chance = random.Random(1)
+    rows = []
+    for name, query in SEARCHES.items():
+        times = []
+        for before in ["", *(f"&before={session}" for session in chance.sample(every, 39))]:
+            began = time.perf_counter()
+            await api("GET", f"/sessions?{query}{before}")
+            times.append((time.perf_counter() - began) * 1000)
+        found = len((await api("GET", f"/sessions?{query}"))["items"])
+        rows.append([name, found, times])
+    plain = median(rows[0][2])
+    return [[name, str(found), percentiles(times), f"{median(times) / plain:.2f}"] for name, found, times in rows]
+
+
 def percentiles(values: list[float]) -> str:
     return f"{median(values):.0f} / {quantiles(values, n=20)[-1]:.0f}"
 
@@ -114,6 +153,7 @@ async def measure(folder: Path, url: str, link: str, server: int, asked: argpars
             await api.watch(original := await api.start("asking"), set())
         phases = {"50 wait, none runs": await api.timed(lists, lambda count: count >= 40)}
         await asyncio.to_thread(asyncio.run, copy_waiting(folder / "home", original, asked.waiting - 50))
+        searches = await measure_search(api)
 
         begun, sessions = set(), await asyncio.gather(*(api.start("busy") for _ in range(asked.running)))
         watchers = [asyncio.create_task(api.watch(session, begun)) for session in sessions]
@@ -143,6 +183,7 @@ async def measure(folder: Path, url: str, link: str, server: int, asked: argpars
 
     rows = [[name, str(len(times[lists[0]])), *map(percentiles, times.values())] for name, times in phases.items()]
     print_table(["Sessions", "Requests", *(f"`{path}`, ms: median / 95th" for path in lists)], rows)
+    print_table([f"Among {asked.waiting:,} sessions", "On the first page", "ms: median / 95th", "Ratio"], searches)
     delays = [delay * 1000 for _, each, _ in watched for delay in each]
     peak = Path(f"/proc/{server}/status").read_text().partition("VmHWM:")[2].split()[0]
     print(f"All {asked.running} ran together for {held:.0f} s. Nothing was lost.")

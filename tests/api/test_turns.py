@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from contextlib import aclosing, closing
+from dataclasses import replace
 
 import pytest
 from pydantic import BaseModel
@@ -331,7 +332,11 @@ def test_a_message_while_something_waits_is_queued_and_the_history_stays_valid()
     assert (chat.messages("chat-completions"), chat.pending(), chat.turn()) == (earlier, [], None)
     (item,) = chat.run("Refund").pending
     result = chat.run("To my other card")
-    assert (result.status, result.queued, chat.pending()) == ("waiting", ["To my other card"], [item])
+    assert (result.status, result.queued, chat.pending()) == (
+        "waiting",
+        ["To my other card"],
+        [replace(item, queued=("To my other card",))],
+    )
     assert item.id in result.warnings[0]
     assert [message.queued for message in chat.messages()] == [False] * 4 + [True]
     assert [each["role"] for each in chat.messages("chat-completions")[3:]] == ["assistant", "tool", "user"]

@@ -55,7 +55,7 @@ def test_piped_output_is_plain_lines_and_each_suggestion_can_be_pasted(project):
         (["run", "Go", "--model", "anthropic:x"], "ANTHROPIC_API_KEY"),
         (["run", "Go", "--model", "scripted:nope.yaml"], "nope.yaml"),
         (["run", "Go", "--model", "local", "--timeout", "soon"], "30m"),
-        (["run", "Go", "--model", "local", "--budget", "1,5"], "such as 2.50"),
+        (["run", "Go", "--model", "local", "--budget", "1,500"], "could be 1500 or 1.500"),
         (["run", "Go", "--model", "local", "--budget", "-1"], "such as 2.50"),
         (["run", "Go", "--model", "local", "--max-steps", "0"], "1 or more"),
         (["run", "Go", "--model", "local", "--check", ""], "would always pass"),

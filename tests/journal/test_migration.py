@@ -1,5 +1,6 @@
 """Migrating a SQLite store that the first release wrote, when all is not well with it."""
 
+import asyncio
 import sqlite3
 import tarfile
 from contextlib import closing
@@ -8,9 +9,13 @@ from pathlib import Path
 import pytest
 
 from tackroom import StoreError
+from tackroom.core.model import Price, Usage
 from tackroom.journal.log import Journal
 from tackroom.journal.storage.locks import DriverLocks
+from tackroom.journal.storage.migrations.format_7 import convert_to_format_7
 from tackroom.journal.storage.store import Store
+from tackroom.testing import ScriptedModel, reply, say
+from tests.support.sessions import on_store, until
 
 RELEASED = Path(__file__).parents[1] / "compatibility/stored/releases/0.1.0/store.tar.xz"
 
@@ -52,3 +57,23 @@ async def test_a_store_is_not_migrated_under_a_running_session(home, database):
         assert query(database, "SELECT MAX(version) FROM migrations") == [(3,)]
     with closing(Store(home)) as store:
         assert await store.format() > 3
+
+
+async def test_the_estimates_of_an_older_ledger_are_those_that_a_new_one_has(new_store):
+    store = new_store()
+    replies = [reply(say("Counted."), usage=Usage(10, 10)), say("Uncounted."), reply(say("Cut off."), delay=60)]
+    model = ScriptedModel(replies, price=Price(3, 15))
+    agent = on_store(store, model)
+    session = (await agent.arun("Go")).session
+    assert [each.estimated_usd for each in await store.ledger.report("session")] == [0]
+    await agent.aresume(session, "More")
+    running = asyncio.ensure_future(agent.aresume(session, "And more"))
+    await until(lambda: len(model.requests) == 3)
+    running.cancel()
+    await asyncio.wait([running])
+    (spend,) = await store.ledger.report("session")
+    assert spend.estimated_usd == pytest.approx(spend.cost_usd - Price(3, 15).cost(Usage(10, 10)))
+
+    await store.database.write(lambda transaction: transaction.execute("UPDATE ledger SET estimated_nano_usd = 0"))
+    await store.database.write(convert_to_format_7)
+    assert await store.ledger.report("session") == [spend]

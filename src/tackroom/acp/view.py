@@ -22,7 +22,7 @@ from tackroom.journal.state.session import State
 from tackroom.record.formatting import new_results
 from tackroom.record.proof import NEEDS_REVIEW, proof_lines
 from tackroom.sessions.attachments import names_attached
-from tackroom.sessions.phrases import cost_text, incoming_text, status_text, why_paused
+from tackroom.sessions.phrases import incoming_text, status_text, why_paused
 from tackroom.sessions.result import Result
 
 _FAILURE_LINES = 24
@@ -205,7 +205,7 @@ class EditorView:
         elif result.verdict != "unchecked" or result.changed_files:
             status_line = status_text(result).capitalize()
             self.say(
-                f"**{status_line}** (session {result.session}, {cost_text(result)} so far)", *_outcome(result, state)
+                f"**{status_line}** (session {result.session}, {result.usage.cost} so far)", *_outcome(result, state)
             )
 
 

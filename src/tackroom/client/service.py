@@ -115,7 +115,7 @@ class RemoteSessionService:
         )
         # The server's order is by name, which would leave it to chance what a --limit keeps.
         spends = self._client.parsed(list[Spend], found)
-        return spends[::-1] if by == "day" else sorted(spends, key=lambda spend: -(spend.cost_usd or 0))
+        return spends[::-1] if by == "day" else sorted(spends, key=lambda spend: -spend.cost.usd)
 
     async def describe(self, name: str) -> Result[Any]:
         if name != "last":

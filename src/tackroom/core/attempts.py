@@ -7,6 +7,7 @@ from tackroom.core.checks import Acceptance
 from tackroom.core.config.guest import GuestConfig
 from tackroom.core.frozen import frozen
 from tackroom.core.proof import Proof
+from tackroom.core.util.cost import Cost
 from tackroom.core.util.ids import child_id
 
 # Each attempt has a sandbox and a copy of the project, all at the same time.
@@ -49,6 +50,13 @@ class AttemptResult:
     cost_usd: float | None = 0.0
     error: str | None = None
     chosen: bool = False
+    # As in a session's `usage`.
+    known_cost_usd: float = 0.0
+    estimated: bool = False
+
+    @property
+    def cost(self) -> Cost:
+        return Cost.of(self.cost_usd, self.known_cost_usd, self.estimated)
 
 
 def attempt_session(root: str, number: int) -> str:

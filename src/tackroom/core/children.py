@@ -8,6 +8,7 @@ from tackroom.core.checks import Acceptance
 from tackroom.core.frozen import frozen
 from tackroom.core.proof import Proof
 from tackroom.core.tool import Handoff
+from tackroom.core.util.cost import Cost
 from tackroom.core.workspace import Snapshot
 
 # A session, its children, theirs, and theirs.
@@ -43,16 +44,28 @@ class Totals:
     sandbox_seconds: float = 0.0
     # Some of it is an estimate or an unsettled reservation.
     estimated: bool = False
+    # Once `usd` is None: the cost of the requests that had a price.
+    priced_usd: float = 0.0
+
+    @property
+    def cost(self) -> Cost:
+        return Cost.of(self.usd, self.priced_usd, self.estimated)
+
+    def add_cost(self, cost: Cost) -> None:
+        total = self.cost + cost
+        self.usd = None if total.is_partial else total.usd
+        self.priced_usd = total.usd if total.is_partial else 0.0
+        self.estimated = total.is_estimate
 
     def __add__(self, other: "Totals") -> "Totals":
-        return Totals(
+        total = Totals(
             input_tokens=self.input_tokens + other.input_tokens,
             cached_tokens=self.cached_tokens + other.cached_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
-            usd=None if self.usd is None or other.usd is None else self.usd + other.usd,
             sandbox_seconds=self.sandbox_seconds + other.sandbox_seconds,
-            estimated=self.estimated or other.estimated,
         )
+        total.add_cost(self.cost + other.cost)
+        return total
 
 
 @frozen

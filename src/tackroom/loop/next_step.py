@@ -48,7 +48,7 @@ def _running_low(state: State) -> str | None:
     """The name of the limit that is nearly used up, if any."""
     limits = state.limits
     turn = state.turn
-    spent = state.tree_totals.usd
+    spent = state.tree_totals.cost.usd
     if limits.budget and spent and limits.budget - spent < max(limits.budget / 5, 3 * state.requests.last_cost):
         return "budget"
     if limits.steps - turn.steps <= max(limits.steps // 20, 1):

@@ -203,7 +203,7 @@ class _RecordParser:
         state = self.states[session]
         event = entry.event
         fold.apply(state, entry)
-        if not math.isfinite(state.requests.totals.usd or 0):
+        if not math.isfinite(state.requests.totals.cost.usd):
             raise ValueError
         if isinstance(event, e.Delegated):
             position = (session, self.named.get(session, ("", 0))[1] + 1)

@@ -58,6 +58,8 @@ class Why:
     verdict: Acceptance | None = None
     checks: list[CheckResult] = field(default_factory=list)
     cost_usd: float | None = None
+    known_cost_usd: float = 0.0
+    estimated: bool = False
 
 
 async def why(git: Git, path: str, number: int, open_record: Callable[[str], Awaitable[Record]]) -> Why:
@@ -106,7 +108,9 @@ def _trace(git: Git, record: Record, commit: Commit, line: BlamedLine, found: Wh
     state = root.state
     assert isinstance(seal.event, e.RecordSealed) and state.workspace.snapshot and state.base
     checked = state.verdict.checked
-    found = replace(found, written_by="agent", session=record.session, cost_usd=state.tree_totals.usd)
+    found = replace(found, written_by="agent", session=record.session)
+    cost = state.tree_totals.cost
+    found = replace(found, cost_usd=cost.total, known_cost_usd=cost.known, estimated=cost.is_estimate)
     if checked:
         found = replace(found, verdict=checked.verdict, checks=list(checked.results))
     transcripts = [root, *(transcript_of(record, child) for child in list(record.entries)[1:])]

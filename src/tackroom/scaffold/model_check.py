@@ -10,6 +10,7 @@ from tackroom.core.errors import ModelError
 from tackroom.core.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from tackroom.core.model import ModelBackend, ModelInfo, ModelRequest, Prompt, Reply
 from tackroom.core.tool import ToolSpec
+from tackroom.core.util.units import format_usd
 from tackroom.steps.retries import REPAIRS
 
 _TOOL = ToolSpec(
@@ -145,4 +146,4 @@ def _cost(info: ModelInfo, replies: list[Reply]) -> Finding:
     if info.price is None:
         return Finding("model's price", True, "unknown, so it cannot have a budget")
     cost = sum(info.price.cost(reply.usage) for reply in replies)
-    return Finding("model's price", True, f"this cost ${cost:.4f}")
+    return Finding("model's price", True, f"this cost {format_usd(cost)}")

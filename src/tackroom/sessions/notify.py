@@ -18,7 +18,6 @@ from tackroom.core.errors import StoreError, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import without_attachments
 from tackroom.core.model import head_of, text_bytes
-from tackroom.core.util.units import format_usd
 from tackroom.journal.events import Notified
 from tackroom.journal.log import Journal
 from tackroom.models.wire.connection import HttpConnection
@@ -91,7 +90,7 @@ def _summary(result: Result[Any]) -> str:
     if result.verdict == "needs_review":
         lines.append(NEEDS_REVIEW)
     facts = f"Agent: {_quoted(result.agent)[:80]}. Steps: {result.steps}. Files changed: {len(result.changed_files)}."
-    return "\n".join([*lines, f"{facts} Cost: {format_usd(result.usage.cost_usd)}."])
+    return "\n".join([*lines, f"{facts} Cost: {result.usage.cost.brief}."])
 
 
 def _pending_line(item: Pending) -> str:

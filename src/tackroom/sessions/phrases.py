@@ -81,12 +81,6 @@ def tokens_text(result: Result[Any]) -> str:
     return f"{usage.input_tokens:,} tokens in ({usage.cached_tokens:,} cached, {share}), {usage.output_tokens:,} out"
 
 
-def cost_text(result: Result[Any]) -> str:
-    usage = result.usage
-    cost = format_usd(usage.cost_usd)
-    return f"about {cost}" if usage.estimated and usage.cost_usd else cost
-
-
 def attempt_ending(attempt: AttemptResult) -> str:
     if attempt.status == "stopped":
         return "stopped, out of budget" if attempt.reason == "budget" else "stopped while it waited"

@@ -18,6 +18,7 @@ from tackroom.core.config.rules import Approvers
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import without_attachments
 from tackroom.core.proof import Proof
+from tackroom.core.util.cost import Cost
 from tackroom.journal.events import Asked, PendingKind
 from tackroom.journal.forge_links import IssueLink, PullRequestLink
 from tackroom.journal.state.attempts import attempts_of
@@ -80,7 +81,8 @@ class Denied:
 class SessionUsage:
     """The tokens, cost and sandbox time of a session and its children.
 
-    `estimated` says that a provider gave no count, or that a lost request is counted at its reservation.
+    `cost_usd` is None once a request had no price, and `known_cost_usd` is the cost of all that had one. `estimated`
+    says that a provider gave no count, or that a lost request is counted at its reservation.
     """
 
     input_tokens: int
@@ -89,6 +91,11 @@ class SessionUsage:
     cost_usd: float | None
     sandbox_seconds: float
     estimated: bool
+    known_cost_usd: float = 0.0
+
+    @property
+    def cost(self) -> Cost:
+        return Cost.of(self.cost_usd, self.known_cost_usd, self.estimated)
 
 
 @dataclass(frozen=True)
@@ -204,7 +211,8 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
             input_tokens=totals.input_tokens,
             cached_tokens=totals.cached_tokens,
             output_tokens=totals.output_tokens,
-            cost_usd=None if totals.usd is None else round(totals.usd, 9),
+            cost_usd=totals.cost.total,
+            known_cost_usd=totals.cost.known,
             sandbox_seconds=round(totals.sandbox_seconds, 3),
             estimated=totals.estimated,
         ),

@@ -204,9 +204,9 @@ def test_a_failed_session_is_found_in_one_step_shows_its_cause_and_cannot_be_can
     project = server.project(reply(text="No ledger for me.", stop="refusal"))
     failed = server.admin.run(project, "Correct the totals\nof March's invoices")["session"]
     server.admin.run(project, "Something else")
-    page = page_for(visit, server, project, "/sessions?status=failed")
-    page.keyboard.press("/")
-    page.keyboard.type("Invoice\n")
+    page = page_for(visit, server, project, "/sessions")
+    page.keyboard.type("/Invoice")
+    button(page, "Failed").click()
     expect(page.locator(".listing > li")).to_have_count(1)
     expect(page.locator(".excerpt b")).to_have_text("invoice")
     page.keyboard.type("j\n")

@@ -20,7 +20,6 @@ from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.errors import UsageError
 from tackroom.core.messages import without_attachments
 from tackroom.core.util.ids import digest
-from tackroom.core.util.units import format_usd
 from tackroom.journal import events as e
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
@@ -263,7 +262,7 @@ class ChatApp:
         if self.session.effort:
             facts.append(f"effort {self.session.effort}")
         if state:
-            facts += [format_usd(state.tree_totals.usd), f"session {state.id}"]
+            facts += [str(state.tree_totals.cost), f"session {state.id}"]
         facts += self.preview.addresses[:1]
         if self.files:
             facts.append(f"attached: {', '.join(file.name for file in self.files)}")

@@ -161,9 +161,9 @@ async def _undo(chat: Chat, _: str) -> None:
     await chat.preview.follow(chat.session.state)
     request = one_line(without_attachments(before.conversation.latest_request), 60)
     chat.view.printer.line(f'The conversation and the agent\'s files are as they were before "{request}".')
-    spent = before.tree_totals.usd
+    spent = before.tree_totals.cost
     budget = chat.session.limits.budget
-    cost = f" It cost {format_usd(spent)}, and /cost starts anew." if spent else ""
+    cost = f" It cost {spent}, and /cost starts anew." if spent.usd else ""
     left = "" if budget is None else f" {format_usd(budget)} of the budget is left."
     chat.view.printer.line((f"Session {before.id} keeps what was undone.{cost}{left}", "dim"))
     if chat.session.to_take_back:

@@ -19,7 +19,6 @@ from tackroom.journal import events as e
 from tackroom.journal.state.session import State
 from tackroom.models import LOCAL_MODELS
 from tackroom.sessions.attachments import names_attached
-from tackroom.sessions.phrases import cost_text
 from tackroom.sessions.result import Result
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -141,7 +140,7 @@ class ChatView:
         carried_over = result.verdict and state.verdict.checked and state.verdict.checked.carried_over
         if (carried_over or result.verdict == "unchecked") and not self._has_saved:
             return
-        facts = f"  (so far: {plural(result.steps, 'step')}, {cost_text(result)})"
+        facts = f"  (so far: {plural(result.steps, 'step')}, {result.usage.cost})"
         line()
         line(("interrupted" if result.status == "cancelled" else text, style), (facts, "dim"))
         if result.error:

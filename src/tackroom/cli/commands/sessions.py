@@ -12,6 +12,7 @@ import typer
 from tackroom.cli import options as o
 from tackroom.cli.render.output import Printer, one_line, print_json
 from tackroom.cli.services import open_service
+from tackroom.core.util.cost import Cost
 from tackroom.core.util.units import format_duration, format_share, format_usd, share_of
 
 if TYPE_CHECKING:
@@ -103,7 +104,6 @@ def sessions(
 def print_sessions(results: "Sequence[Result[Any]]") -> None:
     from tackroom.cli.render.review import styled_state
     from tackroom.cli.render.summary import styled_status
-    from tackroom.sessions.phrases import cost_text
 
     def row(result: "Result[Any]") -> list[str | tuple[str, str]]:
         age = max(time.time() - datetime.fromisoformat(result.created).timestamp(), 0)
@@ -112,14 +112,13 @@ def print_sessions(results: "Sequence[Result[Any]]") -> None:
             labels += "[NO SANDBOX] "
         if result.model.startswith("scripted:"):
             labels += "[scripted] "
-        cost = "?" if result.usage.cost_usd is None else cost_text(result)
         owner = one_line(Path(result.project).name if result.project else result.agent, 20)
         return [
             result.session,
             styled_status(result),
             styled_state(result),
             format_duration(int(age)),
-            cost,
+            result.usage.cost.brief,
             owner,
             labels + result.task,
         ]
@@ -212,7 +211,7 @@ def cost(
         [
             [
                 spend.group,
-                format_usd(spend.cost_usd),
+                spend.cost.brief,
                 f"{spend.input_tokens:,}",
                 f"{spend.cached_tokens:,}",
                 format_share(spend.cached_tokens, spend.input_tokens),
@@ -222,10 +221,14 @@ def cost(
             for spend in spends[:limit]
         ],
     )
-    unpriced = ", and more at unknown prices" if any(spend.cost_usd is None for spend in spends) else ""
-    total = sum(spend.cost_usd or 0 for spend in spends)
+    total = sum((spend.cost for spend in spends), Cost())
     seconds = sum(spend.sandbox_seconds for spend in spends)
-    printer.line((f"In all: {format_usd(total)}{unpriced}; {format_duration(seconds)} of sandbox time.", "bold"))
+    printer.line((f"In all: {total}; {format_duration(seconds)} of sandbox time.", "bold"))
+    if total.is_partial:
+        printer.line("Some requests had no price, and are left out.")
+    if total.is_estimate:
+        estimated = format_usd(sum(spend.estimated_usd for spend in spends))
+        printer.line(f"{estimated} of it is an estimate, for requests that are in flight, cut off or uncounted.")
     if inputs := sum(spend.input_tokens for spend in spends):
         cached = sum(spend.cached_tokens for spend in spends)
         printer.line(f"{format_share(cached, inputs)} of the input tokens were cached.")

@@ -14,9 +14,10 @@ from rich.progress import BarColumn, Progress, TextColumn
 from tackroom.cli.render.output import Printer, error_text, one_line, print_json
 from tackroom.cli.render.summary import exit_code, styled_status
 from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.core.util.cost import Cost
 from tackroom.core.util.signals import on_signals
 from tackroom.core.util.text import plural
-from tackroom.core.util.units import format_duration, format_usd
+from tackroom.core.util.units import format_duration
 from tackroom.evals.batch.results import as_json, writing
 from tackroom.evals.batch.running import Batch, outcome_of
 
@@ -76,7 +77,7 @@ class BatchView:
         outcomes = Counter[str]()
         codes = set[int]()
         listed = 0
-        cost: float | None = 0.0
+        cost = Cost()
         with ExitStack() as stack:
             output = batch.spec.config.contract.output
             write = None
@@ -92,7 +93,7 @@ class BatchView:
                 code = exit_code(result) if result else 5
                 codes.add(code)
                 if result and job.duplicate_of is None:
-                    cost = None if cost is None or result.usage.cost_usd is None else cost + result.usage.cost_usd
+                    cost += result.usage.cost
                 if result and code and listed < _ROWS_LISTED:
                     listed += 1
                     why = result.error or "; ".join(check.name for check in result.checks if check.outcome == "failed")
@@ -103,7 +104,7 @@ class BatchView:
             sys.stdout.buffer.write(b"]\n")
         counts = ", ".join(f"{count:,} {word}" for word, count in outcomes.most_common())
         scripted = ", scripted model" if batch.spec.config.model.startswith("scripted:") else ""
-        printer.line((f"{plural(batch.plan.rows, 'row')}: {counts}", "bold"), f"  ({format_usd(cost)}{scripted})")
+        printer.line((f"{plural(batch.plan.rows, 'row')}: {counts}", "bold"), f"  ({cost}{scripted})")
         self._advise(batch, outcomes)
         return next((code for code in _EXIT_CODES if code in codes), 0)
 
@@ -129,7 +130,8 @@ class BatchView:
 async def _progress_text(batch: Batch, seconds: float) -> str:
     progress = batch.progress
     spent = await batch.service.store.ledger.spent_from(batch.account)
-    facts = [f"{progress.done:,} of {progress.total:,}", format_usd(spent)]
+    # Requests are in flight, so some of it is reservations.
+    facts = [f"{progress.done:,} of {progress.total:,}", str(Cost(spent, is_estimate=True))]
     if progress.worked:
         facts.append(f"{format_duration(int(seconds / progress.worked * (progress.total - progress.done)))} left")
     facts += [f"{count:,} {word}" for word, count in progress.outcomes.items() if word not in _GOOD]

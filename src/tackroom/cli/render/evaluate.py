@@ -13,7 +13,7 @@ from tackroom.cli.render.output import Piece, Printer, one_line, print_json
 from tackroom.core.errors import UsageError
 from tackroom.core.util.signals import on_signals
 from tackroom.core.util.text import plural
-from tackroom.core.util.units import format_duration, format_usd
+from tackroom.core.util.units import format_duration
 from tackroom.evals.cases.reports import Report, Score, as_html, as_junit, report_of
 from tackroom.evals.cases.running import Evaluation
 from tackroom.evals.cases.trial import Trial
@@ -106,6 +106,6 @@ def _cell(score: Score, report: Report) -> Piece:
 
 
 def _totals(score: Score) -> list[Piece]:
-    used = [f"{score.input_tokens:,}", f"{score.output_tokens:,}", format_usd(score.cost_usd)]
+    used = [f"{score.input_tokens:,}", f"{score.output_tokens:,}", str(score.cost)]
     passed = f"{score.passed} of {score.trials}"
     return [passed, score.rate_text, *used, format_duration(score.seconds), (score.scripted_text, "yellow")]

@@ -18,8 +18,9 @@ from tackroom.cli.render.output import Piece, Printer, has_terminal, one_line, p
 from tackroom.cli.render.summary import exit_code, print_summary
 from tackroom.cli.render.timeline import Timeline
 from tackroom.core.errors import TackroomError
+from tackroom.core.util.cost import Cost
 from tackroom.core.util.text import visible
-from tackroom.core.util.units import format_duration, format_usd
+from tackroom.core.util.units import format_duration
 from tackroom.journal import events as e
 from tackroom.journal.state.session import State
 from tackroom.models.local.catalog import is_embedded
@@ -162,18 +163,18 @@ class LiveView:
             self._attempts = {**self._attempts, state.id: state}
         self.timeline.on_child(entry, state)
 
-    def _spent(self, state: State) -> float | None:
+    def _spent(self, state: State) -> Cost:
         """The cost so far. The root of several attempts learns what one has cost only when that stops."""
         if not state.config.attempts:
-            return state.requests.totals.usd
+            return state.tree_totals.cost
         totals = {
             child: report.totals for child, report in list(state.tree.children.items()) if report and report.totals
         }
         totals |= {child: attempt.requests.totals for child, attempt in self._attempts.items()}
-        return sum(totals.values(), state.requests.totals).usd
+        return sum(totals.values(), state.requests.totals).cost
 
     def _status(self) -> Group:
-        cost = f", {format_usd(self._spent(self._state))}" if self._state else ""
+        cost = f", {self._spent(self._state)}" if self._state else ""
         line = (
             f"  {format_duration(int(time.monotonic() - self._began))}{cost}, {self.timeline.countdown or self._doing}"
         )

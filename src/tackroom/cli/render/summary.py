@@ -11,7 +11,7 @@ from tackroom.core.attempts import AttemptResult
 from tackroom.core.config.agent import NO_SANDBOX
 from tackroom.core.proof import Proof
 from tackroom.core.util.text import plural
-from tackroom.core.util.units import format_duration, format_usd
+from tackroom.core.util.units import format_duration
 from tackroom.core.workspace import FileChange
 from tackroom.journal.state.session import State
 from tackroom.record.proof import NEEDS_REVIEW, proof_lines
@@ -20,7 +20,6 @@ from tackroom.sessions.phrases import (
     attempt_diff,
     attempt_ending,
     attempt_proof,
-    cost_text,
     file_text,
     higher_limits,
     is_install,
@@ -60,7 +59,7 @@ def _row(attempt: AttemptResult) -> list[Piece]:
         attempt_proof(attempt),
         attempt_diff(attempt),
         str(attempt.steps),
-        format_usd(attempt.cost_usd),
+        str(attempt.cost),
         attempt_agent(attempt),
     ]
     return [(cell, "bold" if attempt.chosen else "") for cell in cells]
@@ -101,7 +100,7 @@ def print_summary(
         plural(len(state.call_history.made) if state.config.workflow else result.steps, "step"),
         format_duration(state.turn.seconds),
     ]
-    facts += [f"{usage.input_tokens + usage.output_tokens:,} tokens", cost_text(result)]
+    facts += [f"{usage.input_tokens + usage.output_tokens:,} tokens", str(usage.cost)]
     labels = ["scripted model"] if result.model.startswith("scripted:") else []
     if result.sandbox == NO_SANDBOX:
         labels.append("NO SANDBOX")

@@ -5,6 +5,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from tackroom.cli.render.output import Printer, one_line
+from tackroom.core.util.cost import Cost
 from tackroom.core.util.units import format_usd
 from tackroom.journal.codec import LEFT_OUT
 from tackroom.record.formatting import arguments_of, verdict_text
@@ -40,7 +41,8 @@ def print_why(printer: Printer, found: Why) -> None:
         steps = [
             f", {format_usd(call.step_cost_usd)} of it for this step" for call in found.calls if call.step_cost_usd
         ]
-        _row(printer, "cost", f"{format_usd(found.cost_usd)} for the session{steps[0] if len(steps) == 1 else ''}")
+        cost = Cost.of(found.cost_usd, found.known_cost_usd, found.estimated)
+        _row(printer, "cost", f"{cost} for the session{steps[0] if len(steps) == 1 else ''}")
         printer.line()
         printer.suggest((f"show {found.session}", "the whole session"), (f"verify {found.session}", "check its record"))
 

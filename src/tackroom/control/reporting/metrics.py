@@ -35,7 +35,7 @@ async def measure(plane: ControlPlane, caller: Caller) -> ServerMetrics:
         running={**zeros, **Counter(running.values())},
         queued={**zeros, **Counter(project for session, project in due.items() if session not in started)},
         waiting={**zeros, **await db.sessions.count_waiting()},
-        spent={spend.group: spend.cost_usd for spend in spent if spend.cost_usd is not None},
+        spent={spend.group: spend.known_cost_usd for spend in spent},
         unsent=await db.notices.count(),
         audited=await db.audit.length(),
         stopped=await db.settings.stop_reason() is not None,

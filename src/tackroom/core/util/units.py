@@ -61,9 +61,16 @@ def format_share(part: int, whole: int) -> str:
 
 
 def format_usd(amount: float | None) -> str:
+    """In cents, and under ten of them in hundredths of one. A half is rounded up.
+
+    It counts in billionths as the ledger does, since a float that stands for a half cent lies on either side of it.
+    """
     if amount is None:
         return "cost unknown"
-    return f"${amount:.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.4f}"
+    billionths = round(amount * 1e9)
+    places = 4 if 0 < billionths < 99_950_000 else 2
+    step = 10 ** (9 - places)
+    return f"${(billionths + step // 2) // step / 10**places:.{places}f}"
 
 
 def parse_usd(text: str) -> float:

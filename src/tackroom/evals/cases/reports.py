@@ -11,8 +11,9 @@ from statistics import NormalDist
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tackroom.core.frozen import frozen
+from tackroom.core.util.cost import Cost
 from tackroom.core.util.text import visible
-from tackroom.core.util.units import format_duration, format_usd
+from tackroom.core.util.units import format_duration
 from tackroom.evals.cases.running import Evaluation
 from tackroom.evals.cases.trial import Trial
 
@@ -36,6 +37,13 @@ class Score:
     output_tokens: int
     cost_usd: float | None
     seconds: float
+    # As in a session's `usage`.
+    known_cost_usd: float = 0.0
+    estimated: bool = False
+
+    @property
+    def cost(self) -> Cost:
+        return Cost.of(self.cost_usd, self.known_cost_usd, self.estimated)
 
     @property
     def rate_text(self) -> str:
@@ -100,6 +108,7 @@ def report_of(evaluation: Evaluation) -> Report:
 def score_of(trials: Sequence[Trial]) -> Score:
     used = [each.result.usage for each in trials if each.result]
     passed = sum(each.passed for each in trials)
+    cost = sum((each.cost for each in used), Cost())
     return Score(
         trials=len(trials),
         passed=passed,
@@ -109,9 +118,9 @@ def score_of(trials: Sequence[Trial]) -> Score:
         input_tokens=sum(each.input_tokens for each in used),
         cached_tokens=sum(each.cached_tokens for each in used),
         output_tokens=sum(each.output_tokens for each in used),
-        cost_usd=None
-        if any(each.cost_usd is None for each in used)
-        else round(sum(each.cost_usd or 0 for each in used), 9),
+        cost_usd=cost.total,
+        known_cost_usd=cost.known,
+        estimated=cost.is_estimate,
         seconds=round(sum(each.seconds for each in trials), 3),
     )
 
@@ -157,5 +166,5 @@ def as_html(report: Report) -> str:
     from tackroom.record.page.rendering import environment_of, stylesheet
 
     jinja = environment_of(__package__, ".", lambda text: visible(text.replace("\r\n", "\n")))
-    jinja.filters |= {"usd": format_usd, "duration": format_duration, "digits": "{:,}".format}
+    jinja.filters |= {"duration": format_duration, "digits": "{:,}".format}
     return jinja.get_template("report.html").render(report=report, style=stylesheet("style.css")[0])

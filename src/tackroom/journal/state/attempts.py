@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from tackroom.core.attempts import Attempt, AttemptResult, attempt_session
+from tackroom.core.util.cost import Cost
 from tackroom.journal.state.calls import Call
 from tackroom.journal.state.session import State
 
@@ -34,10 +35,9 @@ def _result(state: State, number: int, attempt: Attempt, driven: bool) -> Attemp
     report = state.tree.children.get(session)
     if report is None:
         return result
-    cost = report.totals.usd if report.totals else 0.0
-    if cost is not None:
-        cost = round(cost, 9)
-    result = replace(result, diff=report.diff, steps=report.steps, cost_usd=cost)
+    cost = report.totals.cost if report.totals else Cost()
+    result = replace(result, diff=report.diff, steps=report.steps)
+    result = replace(result, cost_usd=cost.total, known_cost_usd=cost.known, estimated=cost.is_estimate)
     if number in state.tree.stopped_attempts:
         return replace(result, status="stopped", reason=state.tree.stopped_attempts[number])
     call = open_call(state, session)

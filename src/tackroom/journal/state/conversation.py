@@ -8,6 +8,7 @@ from tackroom.core.config.model_settings import DEFAULT_SETTINGS, ModelSettings
 from tackroom.core.harness import NoteTopic
 from tackroom.core.messages import AssistantMessage, Message, ToolMessage, UserMessage
 from tackroom.core.model import CACHE_LIFETIME, Usage
+from tackroom.core.util.cost import Cost
 from tackroom.journal import events as e
 
 CACHEABLE_KEPT = 3
@@ -145,13 +146,12 @@ class RequestState:
             self.last_settings = event.settings
 
     def settle(self, cost: float | None, usage: Usage) -> None:
-        """End the request in flight. One unknown cost makes the total unknown."""
+        """End the request in flight."""
         totals = self.totals
         totals.input_tokens += usage.input_tokens
         totals.cached_tokens += usage.cached_tokens
         totals.output_tokens += usage.output_tokens
-        totals.usd = None if cost is None or totals.usd is None else totals.usd + cost
-        totals.estimated |= usage.estimated
+        totals.add_cost(Cost.of(cost, estimated=usage.estimated))
         self.in_flight = None
 
     def fail(self, event: e.RequestFailed) -> None:

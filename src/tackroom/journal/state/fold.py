@@ -8,6 +8,7 @@ from tackroom.core.children import Totals
 from tackroom.core.errors import AlreadyAnswered
 from tackroom.core.messages import AssistantMessage, Text, ToolMessage, UserMessage
 from tackroom.core.model import Prompt
+from tackroom.core.util.cost import Cost
 from tackroom.core.workspace import Branch
 from tackroom.journal import events as e
 from tackroom.journal.state.calls import MOVES, Call, Phase
@@ -182,7 +183,7 @@ def _reduce(state: State, entry: e.Entry) -> None:
             state.guest.apply(event)
             if isinstance(event, e.GuestStarted) and state.config.guest and state.config.guest.granted_login:
                 # A plan's login has no price per token.
-                state.requests.totals.usd = None
+                state.requests.totals.add_cost(Cost(is_partial=True))
 
         # Calls.
         case e.CallMade():

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from tackroom.core.config.agent import AgentConfig, Limits
 from tackroom.core.frozen import frozen
 from tackroom.core.model import Usage
+from tackroom.core.util.cost import Cost
 from tackroom.journal import events as e
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.database import Database, Transaction, placeholders
@@ -25,7 +26,11 @@ class OverBudget(Exception):
 
 @frozen
 class Spend:
-    """What a group of sessions has spent. `cost_usd` is None when a request in the group had no price."""
+    """What a group of sessions has spent.
+
+    `cost_usd` is None when a request in the group had no price, and `known_cost_usd` is the cost of all that had one.
+    `estimated_usd` is the part of that which is an estimate, such as the reservation for a request in flight.
+    """
 
     group: str
     cost_usd: float | None
@@ -33,11 +38,18 @@ class Spend:
     cached_tokens: int
     output_tokens: int
     sandbox_seconds: float
+    known_cost_usd: float = 0.0
+    estimated_usd: float = 0.0
+
+    @property
+    def cost(self) -> Cost:
+        return Cost.of(self.cost_usd, self.known_cost_usd, self.estimated_usd > 0)
 
 
 # The columns of a `Spend` after its group, over rows of the ledger.
 SPEND_TOTALS = (
-    "SUM(nano_usd), SUM(unpriced), SUM(input_tokens), SUM(cached_tokens), SUM(output_tokens), SUM(sandbox_seconds)"
+    "SUM(nano_usd), SUM(estimated_nano_usd), SUM(unpriced), SUM(input_tokens), SUM(cached_tokens), "
+    "SUM(output_tokens), SUM(sandbox_seconds)"
 )
 
 
@@ -51,8 +63,10 @@ def spends_of(rows: Iterable[Sequence[Any]]) -> list[Spend]:
             cached_tokens=cached,
             output_tokens=outputs,
             sandbox_seconds=round(seconds, 3),
+            known_cost_usd=nano_usd / 1e9,
+            estimated_usd=estimated / 1e9,
         )
-        for group, nano_usd, unpriced, inputs, cached, outputs, seconds in rows
+        for group, nano_usd, estimated, unpriced, inputs, cached, outputs, seconds in rows
     ]
 
 
@@ -76,7 +90,9 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
     event = entry.event
     usage = Usage()
     seconds = 0.0
-    unpriced = False
+    amount = 0
+    estimated = 0
+    unpriced = 0
     at = entry.at
     match event:
         case e.Started(config=AgentConfig(limits=limits)) | e.Resumed(limits=Limits() as limits):
@@ -85,29 +101,38 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
         case e.RequestStarted():
             model = event.model
             amount = _nano(event.reserved)
-            unpriced = event.reserved is None
+            estimated = amount
+            unpriced = int(event.reserved is None)
         case e.Replied() | e.Summarised() | e.RequestFailed() if state.requests.in_flight:
             model = state.requests.in_flight.model
-            amount = _nano(event.cost) - _nano(state.requests.in_flight.reserved)
+            reserved = state.requests.in_flight.reserved
+            amount = _nano(event.cost) - _nano(reserved)
+            estimated = amount if event.usage is None or event.usage.estimated else -_nano(reserved)
+            # One that was refused costs nothing, whatever its price would have been.
+            unpriced = int(event.cost is None) - int(reserved is None)
             usage = event.usage or usage
             at = state.requests.requested_at
         case e.Stopped() if event.sandbox_seconds:
             model = state.requests.last_model or state.model
-            amount = 0
             seconds = event.sandbox_seconds
+        case e.GuestStarted() if state.config.guest and state.config.guest.granted_login:
+            # A plan's login has no price per token.
+            model = state.model
+            unpriced = 1
         case _:
             return
     day = day_of(at)
     tokens = (usage.input_tokens, usage.cached_tokens, usage.output_tokens)
     transaction.execute(
-        """INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, day, model) DO UPDATE SET
+        """INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (session, day, model) DO UPDATE SET
+           estimated_nano_usd = ledger.estimated_nano_usd + excluded.estimated_nano_usd,
            nano_usd = ledger.nano_usd + excluded.nano_usd,
            unpriced = ledger.unpriced + excluded.unpriced,
            input_tokens = ledger.input_tokens + excluded.input_tokens,
            cached_tokens = ledger.cached_tokens + excluded.cached_tokens,
            output_tokens = ledger.output_tokens + excluded.output_tokens,
            sandbox_seconds = ledger.sandbox_seconds + excluded.sandbox_seconds""",
-        (state.id, day, model, amount, unpriced, *tokens, seconds),
+        (state.id, day, model, amount, unpriced, *tokens, seconds, estimated),
     )
     for account in (state.id, *state.shared_budget_accounts) if amount else ():
         # A request that settles after its period has ended gives nothing back to the next.

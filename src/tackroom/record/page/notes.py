@@ -7,9 +7,10 @@ from tackroom.core.checks import CheckResult
 from tackroom.core.egress import Refusal, Traffic
 from tackroom.core.proof import Proof
 from tackroom.core.updates import Incoming
+from tackroom.core.util.cost import Cost
 from tackroom.core.util.excerpts import failure_excerpt
 from tackroom.core.util.text import plural
-from tackroom.core.util.units import format_duration, format_usd
+from tackroom.core.util.units import format_duration
 from tackroom.journal import events as e
 from tackroom.record.formatting import arguments_of, as_text, new_results
 from tackroom.record.page.view import Note, NoteColumns, Tone
@@ -166,7 +167,8 @@ def _by_harness(event: e.Event) -> Note | None:
             return Note("context", text=f"cleared {plural(len(event.results), 'old result')}")
         case e.Summarised():
             text = f"summarised {plural(event.through, 'message')}"
-            return Note("context", text=text, aside=format_usd(event.cost), body=event.text)
+            cost = Cost.of(event.cost, estimated=event.usage.estimated)
+            return Note("context", text=text, aside=str(cost), body=event.text)
         case e.Hooked():
             return _hooked(event)
         case e.Revoked():

@@ -21,6 +21,10 @@ from tackroom.record.record import Record
 from tackroom.record.transcript import Transcript, transcript_of
 
 _TAGS: tuple[Tag, ...] = ("changes", "approvals", "refusals", "failures")
+_ESTIMATE = (
+    "Its cost is an estimate: a request that was cut off counts at the most that it could cost, and tokens that the "
+    "provider did not count are counted here."
+)
 _UNFINISHED = {
     "waiting": "It waits for a person.",
     "cancelled": "It was stopped before it had finished.",
@@ -89,9 +93,12 @@ def _verdict(state: State, status: str) -> tuple[str, Tone, str]:
 def _cautions(record: Record, transcript: Transcript) -> list[str]:
     state = transcript.state
     models = {step.model for step in transcript.steps}
+    cost = state.tree_totals.cost
     conditions = {
         "It ran with no sandbox.": state.config.sandbox == NO_SANDBOX,
         "The model was scripted.": any(model.startswith("scripted:") for model in models),
+        _ESTIMATE: cost.is_estimate and cost.usd > 0,
+        "Some of its requests had no price, so its cost leaves them out.": cost.is_partial and cost.usd > 0,
         "This record has digests in place of its prompts, arguments and results.": not record.has_content,
     }
     return [*(text for text, holds in conditions.items() if holds), *state.warnings.texts.values()]
@@ -105,12 +112,6 @@ def _facts(record: Record, transcript: Transcript) -> dict[str, str]:
         for entry in reversed(record.entries[state.id])
         if not isinstance(entry.event, e.Pushed | e.ForgeSynced | e.Commented | e.Rechecked | e.Reviewed | e.Reopened)
     )
-    if totals.usd is None:
-        cost = "unknown"
-    elif totals.estimated:
-        cost = f"about {format_usd(totals.usd)}"
-    else:
-        cost = format_usd(totals.usd)
     attempts = attempts_of(state)
     steps = state.steps + sum(attempt.steps for attempt in attempts)
     models = [step.model for step in transcript.steps] + [attempt.model for attempt in attempts]
@@ -124,7 +125,7 @@ def _facts(record: Record, transcript: Transcript) -> dict[str, str]:
         "Sandbox": state.config.sandbox or "",
         "Steps": f"{len(state.call_history.made) if state.config.workflow else steps:,}",
         "Tokens": f"{totals.input_tokens + totals.output_tokens:,}",
-        "Cost": cost,
+        "Cost": totals.cost.brief,
         "Budget": "" if state.limits.budget is None else format_usd(state.limits.budget),
         "Began": f"{moment(state.created):%Y-%m-%d %H:%M} UTC",
         "Lasted": format_duration(max(next(ends) - state.created, 0)),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from tackroom.core.children import ChildReport
-from tackroom.core.util.units import format_usd
+from tackroom.core.util.cost import Cost
 from tackroom.journal import events as e
 from tackroom.journal.state.session import State
 from tackroom.record.page.timeline import step_anchor
@@ -36,14 +36,14 @@ def plots_of(record: Record, transcript: Transcript) -> list[Plot]:
             legend=("cached", "input", "output"),
         )
     ]
-    if transcript.state.tree_totals.usd:
+    if transcript.state.tree_totals.cost.usd:
         spent = _spent(record)
         costs = [
-            ({"cost": spent[last]}, f"{format_usd(spent[last])} by the end of step {last:,}", last)
+            ({"cost": spent[last].usd}, f"{spent[last]} by the end of step {last:,}", last)
             for last in (group[-1].number for group in groups)
         ]
         title = "Cost so far, with subagents" if transcript.state.tree.children else "Cost so far"
-        plots.append(Plot(title, format_usd(_highest(costs)), ends, _bars(record, costs)))
+        plots.append(Plot(title, str(spent[groups[-1][-1].number]), ends, _bars(record, costs)))
     return plots
 
 
@@ -56,31 +56,30 @@ def _tokens(step: TranscriptStep) -> _Stack:
     return {"cached": usage.cached_tokens, "input": fresh, "output": usage.output_tokens}, title, step.number
 
 
-def _spent(record: Record) -> list[float]:
+def _spent(record: Record) -> list[Cost]:
     """Return the cost by the end of each step, counted from 0. It is the fold's own sum, so it ends at the total."""
-    spent: list[float] = []
-    children_cost = 0.0
+    spent: list[Cost] = []
+    children_cost = Cost()
 
     def on_entry(entry: e.Entry, state: State) -> None:
         nonlocal children_cost
         event = entry.event
         match event:
             case e.Replied():
-                spent.append((state.requests.totals.usd or 0) + children_cost)
+                spent.append(state.requests.totals.cost + children_cost)
             case e.ChildStopped():
+                # A report holds all that its child has spent, so it replaces any earlier one.
                 earlier = state.tree.children.get(state.calls[event.call].child or "")
-                children_cost += _cost_in(event.report) - _cost_in(earlier)
+                children_cost += _cost_in(event.report) + Cost(-_cost_in(earlier).usd)
             case e.Forked():
-                children_cost = 0.0
+                children_cost = Cost()
 
-    total = record.fold(on_entry).tree_totals.usd or 0
+    total = record.fold(on_entry).tree_totals.cost
     return [*spent, total]
 
 
-def _cost_in(report: ChildReport | None) -> float:
-    if report is None or report.totals is None:
-        return 0
-    return report.totals.usd or 0
+def _cost_in(report: ChildReport | None) -> Cost:
+    return report.totals.cost if report and report.totals else Cost()
 
 
 def _highest(stacks: Sequence[_Stack]) -> float:

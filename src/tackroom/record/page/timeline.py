@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
+from tackroom.core.util.cost import Cost
 from tackroom.core.util.text import plural
-from tackroom.core.util.units import format_usd
 from tackroom.journal import events as e
 from tackroom.journal.state import fold
 from tackroom.record.formatting import moment, verdict_text
@@ -102,7 +102,7 @@ class TimelineBuilder:
         facts = [
             verdict_text(verdict) if verdict else state.status,
             plural(state.steps, "step"),
-            format_usd(state.tree_totals.usd),
+            str(state.tree_totals.cost),
         ]
         return PageTimeline(state.config.name, ", ".join(facts), rows)
 
@@ -153,7 +153,7 @@ def _step(session: str, step: TranscriptStep) -> TimelineRow:
     facts = [
         f"{usage.input_tokens:,} in, {usage.output_tokens:,} out",
         f"effort {step.effort}" if step.effort else "",
-        "" if cost is None else format_usd(cost),
+        "" if cost is None else str(Cost(cost, is_estimate=usage.estimated)),
         {"length": "cut off", "refusal": "the model refused"}.get(step.reply.stop, ""),
         step.reply.stop_detail,
     ]

@@ -9,13 +9,13 @@ from pydantic import Field
 from tackroom.control.db.sessions import CostGrouping
 from tackroom.control.reporting import costs
 from tackroom.core.frozen import frozen
+from tackroom.core.util.cost import Cost
 from tackroom.core.util.units import format_share
 from tackroom.journal.storage.ledger import Spend, day_of
 from tackroom.server.api.bodies import Body, Word
 from tackroom.server.console.browser import Browser
 from tackroom.server.console.fields import ALL, read
 from tackroom.server.console.pages import page
-from tackroom.server.console.wording import usd
 
 router = APIRouter()
 _RANKINGS: tuple[CostGrouping, ...] = ("project", "person", "model", "agent")
@@ -39,10 +39,10 @@ class Bar:
 
 def _bars(spends: list[Spend], unit: str) -> list[Bar]:
     tokens = [each.input_tokens + each.output_tokens for each in spends]
-    amounts = [each.cost_usd or 0 for each in spends] if unit == "usd" else [*map(float, tokens)]
+    amounts = [each.cost.usd for each in spends] if unit == "usd" else [*map(float, tokens)]
     most = max(amounts, default=0) or 1
     return [
-        Bar(each.group, amount, usd(each.cost_usd) if unit == "usd" else f"{count:,}", round(100 * amount / most, 2))
+        Bar(each.group, amount, each.cost.brief if unit == "usd" else f"{count:,}", round(100 * amount / most, 2))
         for each, amount, count in zip(spends, amounts, tokens, strict=True)
     ]
 
@@ -67,6 +67,7 @@ async def show_cost(browser: Browser) -> Response:
         "cost.html",
         asked=asked,
         spends=list(daily.values()),
+        total=sum((each.cost for each in daily.values()), Cost()),
         cached_share=format_share(cached, inputs),
         days=_bars([daily.get(day, Spend(day, 0, 0, 0, 0, 0)) for day in days], asked.unit),
         rankings=rankings,

@@ -94,7 +94,11 @@ def _excerpt(result: Result[Any], query: str) -> Markup | None:
             continue
         for text in (result.task, result.answer or "", result.error or ""):
             if match := pattern.search(text, 0, _SEARCHED_CHARACTERS):
-                before = text[max(match.start() - _CONTEXT_CHARACTERS, 0) : match.start()]
-                after = text[match.end() : match.end() + _CONTEXT_CHARACTERS]
-                return Markup("…{}<b>{}</b>{}…").format(*map(visible, (before, match[0], after)))
+                before = text[: match.start()]
+                after = text[match.end() :]
+                if len(before) > _CONTEXT_CHARACTERS:
+                    before = f"…{before[-_CONTEXT_CHARACTERS:]}"
+                if len(after) > _CONTEXT_CHARACTERS:
+                    after = f"{after[:_CONTEXT_CHARACTERS]}…"
+                return Markup("{}<b>{}</b>{}").format(*map(visible, (before, match[0], after)))
     return None

@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 from tackroom.core.checks import Acceptance
 from tackroom.core.frozen import frozen
 from tackroom.core.util.text import plural
-from tackroom.core.util.units import format_usd
 from tackroom.forges.markdown import inert_block, inert_code, inert_markdown, inert_title, shortened
 from tackroom.forges.types import CommitStatus
 from tackroom.journal.state.session import State
@@ -156,13 +155,10 @@ def _proof(state: State) -> str:
 
 def _facts(state: State, link: str | None) -> str:
     totals = state.tree_totals
-    cost = format_usd(totals.usd)
-    if totals.estimated and totals.usd:
-        cost = f"about {cost}"
     tokens = plural(totals.input_tokens + totals.output_tokens, "token")
     model = inert_code(dict(trailers_of(state))["Tackroom-Model"])
     session = f"[`{state.id}`]({link})" if link else f"`{state.id}`"
-    facts = [f"An agent made this in tackroom session {session}, with {model}", f"Cost: {cost}, {tokens}"]
+    facts = [f"An agent made this in tackroom session {session}, with {model}", f"Cost: {totals.cost.brief}, {tokens}"]
     if hosts := _refused_hosts(state):
         facts.append(f"Hosts that it was refused: {names(hosts)}")
     if images := attached_images(state):

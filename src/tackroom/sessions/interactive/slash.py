@@ -16,7 +16,7 @@ from tackroom.core.util.units import format_usd, parse_usd
 from tackroom.core.workspace import FileChange
 from tackroom.policy.wildcards import wildcard_match
 from tackroom.sessions.interactive.session import InteractiveSession
-from tackroom.sessions.phrases import cost_text, effort_text, tokens_text
+from tackroom.sessions.phrases import effort_text, tokens_text
 from tackroom.sessions.result import Result
 from tackroom.sessions.review.changes import take_back
 from tackroom.sessions.review.edited_tests import EditedTests
@@ -189,7 +189,7 @@ async def _cost(session: InteractiveSession, _: str) -> SlashResult:
     budget = session.limits.budget
     of_budget = "" if budget is None else f" of a budget of {format_usd(budget)}"
     context_tokens = state.requests.measured[0].input_tokens if state.requests.measured else None
-    return ShowCost(cost_text(result), of_budget, tokens_text(result), context_tokens)
+    return ShowCost(str(result.usage.cost), of_budget, tokens_text(result), context_tokens)
 
 
 async def _budget(session: InteractiveSession, amount: str) -> SlashResult:

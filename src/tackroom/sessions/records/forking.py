@@ -126,7 +126,7 @@ def _require_one_attempt(state: State) -> None:
 def limits_left(state: State) -> Limits:
     if (budget := state.limits.budget) is None:
         return state.limits
-    return replace(state.limits, budget=max(budget - (state.tree_totals.usd or 0), 0.0))
+    return replace(state.limits, budget=max(budget - state.tree_totals.cost.usd, 0.0))
 
 
 async def _copy(store: Store, entries: list[e.Entry], forked: e.Forked) -> Journal:

@@ -19,3 +19,6 @@ CREATE TABLE searchable (
 );
 ALTER TABLE sessions ADD COLUMN unindexed INTEGER DEFAULT 0;
 CREATE INDEX sessions_unindexed ON sessions (number) WHERE unindexed IS NOT NULL AND root IS NULL;
+
+-- The part of `nano_usd` that is a reservation, or that comes from tackroom's own count of tokens.
+ALTER TABLE ledger ADD COLUMN estimated_nano_usd INTEGER NOT NULL DEFAULT 0;

@@ -1,2 +1,0 @@
--- Spend.
-SELECT 1;
