@@ -44,6 +44,7 @@ _SCHEMA_NAMES = {
     "InboxItem": "Item",
     "Paged_InboxItem_": "Paged_Item_",
     "Paged[InboxItem]": "Paged[Item]",
+    "Resumption": "WithLimits",
     "ServedChange": "Change",
     "ServerStatus": "Status",
 }

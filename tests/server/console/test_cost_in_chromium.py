@@ -12,14 +12,14 @@ from tests.support.serving import running_server
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.slow
-PAID = reply(say("Done."), usage=Usage(0, 9500))
+PAID = reply(say("Done."), usage=Usage(0, 950))
 
 
 def test_a_request_with_no_price_hides_none_of_the_others(server, visit, tmp_path):
     with StrictServer([PAID]) as model:
         providers = {"lab": {"api": "chat", "base_url": model.base_url("chat"), "key_env": "LAB_KEY"}}
         top = {"providers": providers, "agents": {"unpriced": {"model": "lab:scripted"}}}
-        project = server.project(PAID, price=Price(0, 100), top=top)
+        project = server.project(PAID, price=Price(0, 1000), top=top)
         server.admin.put(f"/projects/{project.name}/secrets/LAB_KEY", value=model.key)
         person = server.person(("admin", project.name))
         person.run(project)
