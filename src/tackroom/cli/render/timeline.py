@@ -179,7 +179,8 @@ class Timeline:
                     (
                         "> " + (event.text if self._results else without_attachments(event.text)).replace("\n", "\n> "),
                         "bold",
-                    )
+                    ),
+                    ("  (read after the reply under way)" if state.requests.in_flight else "", "dim"),
                 )
             case e.RequestStarted():
                 self._streamed = False
