@@ -1,15 +1,19 @@
 """The value types of a manifest's keys, with the shorthand that people type."""
 
 import json
+import re
 import shlex
 from collections.abc import Callable
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from tackroom.core.errors import UsageError
 from tackroom.core.util.globs import glob_problem
 from tackroom.core.util.units import parse_duration
+
+# A context for validation, for where nothing tells a person that a bare number would be seconds.
+UNITS_REQUIRED = "units required"
 
 
 def as_list(value: Any) -> Any:
@@ -36,7 +40,9 @@ def short_for(key: str) -> Callable[[Any], Any]:
     return lambda value: {key: value} if isinstance(value, str) else value
 
 
-def _seconds(value: Any) -> float:
+def _seconds(value: Any, info: ValidationInfo) -> float:
+    if info.context == UNITS_REQUIRED and re.fullmatch(r"\d+(\.\d+)?", number := str(value).strip()):
+        raise ValueError(f"give it a unit, such as {number}m, {number}h or {number}d")
     try:
         return parse_duration(str(value))
     except UsageError as error:

@@ -10,6 +10,7 @@ from starlette.datastructures import ImmutableMultiDict
 
 from tackroom.core.errors import UsageError
 from tackroom.core.util.ids import digest
+from tackroom.manifest.values import UNITS_REQUIRED
 
 Fields = ImmutableMultiDict[str, str]
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -41,14 +42,14 @@ def read(shape: type[Shape], fields: Fields, **parsed: Any) -> Shape:
     """Validate fields. One that was left empty counts as not given. `parsed` holds those that are more than text."""
     given = {name: value for name, value in fields.items() if name in shape.model_fields and value.strip()}
     try:
-        return shape.model_validate(given | parsed)
+        return shape.model_validate(given | parsed, context=UNITS_REQUIRED)
     except ValidationError as error:
         raise UsageError(" ".join(map(_sentence, error.errors()[:5]))) from None
 
 
 def _sentence(error: ErrorDetails) -> str:
     why = _PLAINER.get(error["type"]) or error["msg"].removeprefix("Value error, ").removesuffix(".")
-    return f"{str(error['loc'][0]).capitalize()}: {why}."
+    return f"{str(error['loc'][0]).replace('_', ' ').capitalize()}: {why}."
 
 
 def json_in(fields: Fields, name: str) -> Any:
