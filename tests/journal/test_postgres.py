@@ -117,6 +117,8 @@ def test_a_database_of_another_format_or_program_is_refused_and_an_old_one_is_up
 
 
 BEFORE_THE_FLEET = """
+DROP TABLE removals, firings; ALTER TABLE schedules DROP COLUMN schedule;
+ALTER TABLE tokens DROP COLUMN began, DROP COLUMN from_oidc, DROP COLUMN used, DROP COLUMN device, DROP COLUMN ends;
 DROP TABLE drivers, packs, jobs, delegations, wakes, memories, memory_operations, collections;
 DROP TABLE forges, forge_work, forge_requests, deliveries, contexts, deltas;
 DROP TABLE submissions;

@@ -17,7 +17,7 @@ def sign_in_and_make_a_token(server):
     asked = visitor.get("/sign-in/oidc").headers["location"]
     visitor.get(visitor.http.post(asked, data={"sub": "ann"}).headers["location"].removeprefix(server.url))
     visitor.csrf = fields_of(visitor.get("/account").text, "sign-out")["csrf"]
-    page = visitor.post("/tokens", name="laptop").text
+    page = visitor.follow(visitor.post("/tokens", name="laptop")).text
     return Client(server, re.search(r"tkr_[\w-]{40,}", page)[0], ANN)
 
 
@@ -37,11 +37,15 @@ def test_who_no_longer_signs_in_loses_groups_and_tokens_and_gets_the_groups_back
             colleague = server.person(groups=["release"])
             ann = sign_in_and_make_a_token(server)
             waiting = ann.run(project)
+            phone = Visitor(server)
+            phone.post("/sign-in/link", link=ann.post("/me/links")["secret"])
+            assert ANN in phone.get("/account").text
 
             restart(server, *flags, "--oidc-max-age", "1s")
             (entry,) = eventually(lambda: admin.audit(action="principal.expired"), "the expiry")
             assert entry["detail"] == {"principal": ANN}
             assert "revoked" in ann.get("/sessions", 401)
+            assert phone.get("/").headers["location"] == "/sign-in"
             admin.approve(waiting)
             assert admin.at_rest(waiting["session"])["reason"] == "revoked"
             assert colleague.run(project)["status"] == "waiting"

@@ -45,11 +45,17 @@ ROUTES = {
     "DELETE /v1/projects/{project}": (ROOT, 204, None),
     "GET /v1/projects/{project}/agents": (VIEWERS, 200, None),
     "PUT /v1/projects/{project}/trust": (holding(), 200, {"grants": []}),
+    "POST /v1/projects/{project}/triggers/{trigger}/run": (holding("operator"), 409, {}),
     "GET /v1/projects/{project}/secrets": (VIEWERS, 200, None),
     "PUT /v1/projects/{project}/secrets/{secret}": (holding(), 200, {"value": "made-up"}),
     "DELETE /v1/projects/{project}/secrets/{secret}": (holding(), 204, None),
     "GET /v1/projects/{project}/signing-key": (holding(), 200, None),
     "GET /v1/me": (ANYBODY, 200, None),
+    "POST /v1/me/links": (ANYBODY, 201, None),
+    "DELETE /v1/me/sign-ins": (ANYBODY, 204, None),
+    "GET /v1/sign-in-limits": (ANYBODY, 200, None),
+    "PUT /v1/sign-in-limits": (ROOT, 200, {"idle": "7d"}),
+    "DELETE /v1/principals/{principal}": (ROOT, 204, None),
     "GET /v1/principals": (AUDITORS | {"admin", "outsider"}, 200, None),
     "PUT /v1/principals": (ROOT, 200, {"id": "service:ci"}),
     "GET /v1/grants": (ANYBODY, 200, None),
@@ -71,6 +77,7 @@ ROUTES = {
 }
 HOOKS = {"POST /hooks/{project}", "POST /hooks/{project}/{trigger}"}
 WITHOUT_A_TOKEN = {"GET /healthz", "GET /readyz", "POST /sign-in/token", *HOOKS}
+FRESH = ("secret", "grant", "token", "trigger", "principal")
 IN_TURN = sorted(ROUTES, key=lambda route: (route == "DELETE /v1/projects/{project}", route))
 
 
@@ -78,7 +85,9 @@ IN_TURN = sorted(ROUTES, key=lambda route: (route == "DELETE /v1/projects/{proje
 def world(tmp_path_factory):
     with running_server(tmp_path_factory.mktemp("roles")) as server:
         script = call("write", path="a", content="1"), say("Done.")
-        shop = server.project(*script, name="shop")
+        # Its account does not exist, so it starts nothing.
+        triggers = {"hook": {"webhook": "HOOK", "task": "Tidy", "service": "absent"}}
+        shop = server.project(*script, name="shop", top={"triggers": triggers})
         server.project(shell("true"), name="other")
         done = server.admin.run(shop)
         waiting = server.admin.run(shop, "Ask", key="asks", ask=["write"])
@@ -91,6 +100,10 @@ def world(tmp_path_factory):
 def fresh_names(admin, route):
     if "{secret}" in route:
         return {"secret": admin.put("/projects/shop/secrets/KEY", value="made-up")["name"]}
+    if "{trigger}" in route:
+        return {"trigger": "hook"}
+    if "{principal}" in route:
+        return {"principal": admin.put("/principals", id="person:gone")["id"]}
     if "{grant}" in route:
         return {"grant": admin.post("/grants", principal="group:gone", role="viewer", scope="shop")["id"]}
     return {"token": admin.post("/tokens", name="gone")["id"]} if "{token}" in route else {}
@@ -109,14 +122,13 @@ def test_every_route_with_every_role_and_with_none(world):
             return client.request(method, "/.." + path.format(**given), body)
 
         for token in (None, "tkr_wrong"):
-            if (
-                answer := ask(Client(server, token), names | dict.fromkeys(("secret", "grant", "token"), "x"))
-            ).status_code != 401:
+            if (answer := ask(Client(server, token), names | dict.fromkeys(FRESH, "x"))).status_code != 401:
                 wrong.append((route, token, answer.status_code))
         for name in sorted(CALLERS, key=lambda name: name in allowed):
             given = names | fresh_names(server.admin, route)
             answer = ask(callers[name], given)
-            names_the_project = ("{" in path or "shop" in str(body)) and route != "PUT /v1/projects/{project}"
+            is_about_the_server = route == "PUT /v1/projects/{project}" or "{principal}" in path
+            names_the_project = ("{" in path or "shop" in str(body)) and not is_about_the_server
             is_hidden = "{token}" in path or (names_the_project and name in ("outsider", "nobody"))
             if answer.status_code != (status if name in allowed else 404 if is_hidden else 403):
                 wrong.append((route, name, answer.status_code, answer.text))

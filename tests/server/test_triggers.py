@@ -11,7 +11,7 @@ import pytest
 from standardwebhooks import Webhook
 
 from tackroom.control.db.deliveries import BYTES_EACH, DELIVERIES_EACH
-from tackroom.control.scheduling.triggers import last_due
+from tackroom.control.scheduling.cron import last_due
 from tackroom.core.errors import UsageError
 from tackroom.manifest.events import TriggerKeys
 from tackroom.manifest.load import parse_manifest

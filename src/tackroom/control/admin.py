@@ -32,6 +32,13 @@ async def status(plane: ControlPlane, caller: Caller) -> ServerStatus:
     return ServerStatus(VERSION, stopped, plane.policy_problem, plane.organisation.keys.model_dump())
 
 
+async def current_stop(plane: ControlPlane) -> str:
+    """What tells the stop that is in force from any other. It is empty while there is none."""
+    settings = plane.db.settings
+    reason = await settings.stop_reason()
+    return f"{await settings.last_stop()} {reason}" if reason else ""
+
+
 async def stop_everything(plane: ControlPlane, caller: Caller, reason: str) -> ServerStatus:
     caller.require("admin", EVERYTHING)
     await plane.db.settings.stop(caller.id, reason)

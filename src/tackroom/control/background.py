@@ -12,7 +12,7 @@ from tackroom.control.auth import oidc
 from tackroom.control.forge.worker import keep_working
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.policy.organisation import read_organisation
-from tackroom.control.scheduling import triggers, webhooks
+from tackroom.control.scheduling import schedules, webhooks
 from tackroom.control.scheduling.scheduler import Scheduler, drain
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
 from tackroom.core.frozen import frozen
@@ -73,8 +73,8 @@ async def running(
     plane.keys.derived("a trial")
     functions: list[BackgroundTask] = [
         deployment.run,
-        triggers.keep_fetching,
-        triggers.keep_firing,
+        schedules.keep_fetching,
+        schedules.keep_firing,
         webhooks.keep_delivering,
         notifications.keep_sending,
         keep_working,

@@ -34,9 +34,10 @@ class Credential:
     secret: str
     in_cookie: bool
 
-    async def caller(self, plane: ControlPlane) -> Caller:
+    async def caller(self, plane: ControlPlane, *, renew: bool = False) -> Caller:
+        """With `renew`, this counts as a use of a browser's sign-in."""
         kinds: list[Kind] = ["browser"] if self.in_cookie else ["api", "agent"]
-        return await plane.db.tokens.authenticate(self.secret, kinds)
+        return await plane.db.tokens.authenticate(self.secret, kinds, renew=renew)
 
 
 def context_of(request: Request) -> ServerContext:

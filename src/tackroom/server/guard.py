@@ -125,9 +125,9 @@ class Guard:
         elif (cookie := request.cookies.get(COOKIE)) and (not is_api or request.method in _READING):
             credential = Credential(cookie, in_cookie=True)
             request.state.credential = credential
-            # A browser's sign-in runs out every day, which is no refusal.
+            # A browser's sign-in runs out in time, which is no refusal.
             with suppress(Unauthenticated):
-                request.state.caller = await credential.caller(self._context.plane)
+                request.state.caller = await credential.caller(self._context.plane, renew=_is_by_a_person(request))
 
     def _record(self, request: Request, status: int, seconds: float) -> None:
         """Measure and log a request. The query is left out, since a sign-in link's holds a token."""
@@ -166,6 +166,14 @@ async def reported(request: Request, error: Exception) -> Problem:
 
 def _wants_a_page(request: Request) -> bool:
     return "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith(NO_PAGES)
+
+
+def _is_by_a_person(request: Request) -> bool:
+    """Whether somebody opened a page or sent a form. What a script polls or streams must not keep a sign-in alive."""
+    if request.method not in _READING:
+        return True
+    # A browser sends the mode only over HTTPS and to loopback.
+    return _wants_a_page(request) and request.headers.get("sec-fetch-mode", "navigate") == "navigate"
 
 
 def _sender(request: Request) -> str:

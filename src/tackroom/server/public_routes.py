@@ -45,7 +45,7 @@ async def metrics(request: Request, caller: CurrentCaller) -> Response:
 @router.post("/sign-in/token", tags=["people"], status_code=201)
 async def exchange_link(plane: Plane, body: Link) -> Token:
     """Use up a sign-in link, for an API token. It is for setting up a server with no browser."""
-    return await tokens.redeem(plane, body.link, "api")
+    return await tokens.redeem(plane, body.link)
 
 
 @router.post("/hooks/{project}", tags=["triggers"], status_code=204)

@@ -135,6 +135,7 @@ async def serve(
 
         on_signals("SIGTERM SIGINT", lambda _: on_signal())
         async with running(plane, deployment, settings.policy, settings.oidc_max_age):
+            await plane.db.settings.save_url(url)
             on_ready(url, await tokens.admin_link(plane, current_user(), again=False))
             answering = asyncio.create_task(server.serve([listener]))
             answering.add_done_callback(lambda _: leave.set())
@@ -148,6 +149,9 @@ async def serve(
 async def new_admin_link(store: Store, settings: ServerSettings, on_ready: Callable[[str, str | None], None]) -> None:
     """Make a link for the admin, also beside a running server. Whoever can write the store is its admin already."""
     plane = ControlPlane(store, public_url(settings, settings.port))
+    if plane.url == public_url(ServerSettings(), ServerSettings().port) and settings.url is None:
+        # No flag has said where the server is.
+        plane.url = await plane.db.settings.url() or plane.url
     on_ready(plane.url, await tokens.admin_link(plane, current_user(), again=True))
 
 

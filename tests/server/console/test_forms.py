@@ -34,7 +34,7 @@ def test_a_link_survives_a_preview_works_once_and_leads_back_to_the_wanted_page(
     assert answer.headers["location"] == "/sessions?only=waiting"
     assert answer.headers.get_list("set-cookie")[0].split("; ")[1:] == [
         "HttpOnly",
-        "Max-Age=43200",
+        "Max-Age=31622400",
         "Path=/",
         "SameSite=lax",
     ]
@@ -160,8 +160,8 @@ def test_trust_takes_only_the_sentences_shown_and_secrets_are_shown_once_or_neve
     project = server.project(say("Done."), top={"triggers": {"nightly": trigger}}, trusted=False)
     path = f"/projects/{project.name}"
     asked, ticks = server.admin.get(path)["untrusted"], re.findall(r'"grant" value="(.*?)"', admin.get(path).text)
-    assert "has changed" in alert_in(admin.post(f"{path}/trust", grant=[*ticks, "another"]))
-    admin.post(f"{path}/trust", grant=ticks)
+    assert "has changed" in alert_in(admin.submit(path, "trusted", grant=[*ticks, "another"]))
+    admin.submit(path, "trusted", grant=ticks)
     assert server.admin.get(path)["trusted"] == asked != []
     assert "already" in alert_in(admin.post("/projects", name=project.name, source=str(project.clone)))
     assert "no control characters" in alert_in(admin.post("/projects", name="new", source="/a\x00"))

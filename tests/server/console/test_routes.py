@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tackroom.testing import call, reply, say, shell
-from tests.server.console.visitors import Visitor, alert_in
+from tests.server.console.visitors import Visitor, alert_in, fields_of
 from tests.support.pictures import picture
 from tests.support.serving import running_server, script_text
 
@@ -52,22 +52,30 @@ EXPECTED = {
     "POST /projects/{project}/fetch": "SNN......",
     "POST /projects/{project}/source": "SNNFFFFF.",
     "POST /projects/{project}/trust": "SNNFFFF..",
+    # Its account does not exist.
+    "POST /projects/{project}/triggers/{trigger}/run": "SNNFCFFCC",
     "POST /projects/{project}/secrets": "SNNFFFF..",
+    "POST /projects/{project}/secrets/{secret}": "SNNFFFF..",
     "POST /projects/{project}/secrets/{secret}/delete": "SNNFFFF..",
     "POST /projects/{project}/signing-key": "SNNFFFF..",
     "POST /projects/{project}/remove": "SNNFFFFF.",
     "GET /people": "SF.FFFF..",
     "POST /people": "SFFFFFFF.",
+    "POST /people/edit": "SFFFFFFF.",
+    "POST /people/remove": "SFFFFFFF.",
     "POST /people/link": "SFFFFFFF.",
     "POST /grants": "SNNFFFF..",
     "POST /grants/{grant}/revoke": "SNNFFFF..",
     "GET /account": "S........",
+    "POST /account/devices": "S........",
+    "POST /account/end-others": "S........",
     "POST /tokens": "S........",
     "POST /tokens/{token}/revoke": "SNNNNNNN.",
     "GET /audit": "SF.......",
     "GET /server": "S........",
     "POST /server/stop": "SFFFFFFF.",
     "POST /server/resume": "SFFFFFFF.",
+    "POST /server/sign-in-limits": "SFFFFFFF.",
 }
 
 
@@ -83,7 +91,8 @@ def world(tmp_path_factory, provider_that_is_down):
     """A server of its own, since one route stops everything."""
     with running_server(tmp_path_factory.mktemp("routes"), "--drain", "1s", *provider_that_is_down) as server:
         script = call("write", path="a.txt", content="one\n"), say("Done."), reply(*map(shell, ["true"] * 3))
-        shop = server.project(*script, agent={"permissions": {"ask": ["shell"]}})
+        triggers = {"hook": {"webhook": "HOOK", "task": "Tidy", "service": "absent"}}
+        shop = server.project(*script, agent={"permissions": {"ask": ["shell"]}}, top={"triggers": triggers})
         other, admin = server.project(say("Done.")), server.admin
         # Were its files the same as the others', they would count as merged along with it.
         looking = reply(call("write", path="b.txt", content="one\n"), call("read", path="logo.png"))
@@ -100,6 +109,11 @@ def world(tmp_path_factory, provider_that_is_down):
         yield SimpleNamespace(server=server, shop=shop, other=other, visitors=visitors, spare=spare, **started)
         for visitor in visitors:
             visitor.http.close()
+
+
+def version_on(world, path, form, **query):
+    """The version that a form has, as the server's admin sees it now."""
+    return {"version": fields_of(world.visitors[-1].get(path, **query).text, form)["version"]}
 
 
 def request_for(world, route, visitor):
@@ -138,12 +152,25 @@ def request_for(world, route, visitor):
         case ["projects", _, "remove"]:
             # Whoever may remove it is given one that no other route needs.
             name = world.server.project(say("Done.")).name if visitor is world.visitors[-1] else shop
-            return {"project": name}, {"name": name}
+            return {"project": name}, {"name": name} | version_on(world, f"/projects/{name}", "remove")
+        case ["projects", _, "secrets", _, *_]:
+            admin.put(f"/projects/{shop}/secrets/KEY", value="a-dummy-value")
+            fields = {"value": "a-dummy-value"} | version_on(world, f"/projects/{shop}", "delete-KEY")
+            return {"project": shop, "secret": "KEY"}, fields
+        case ["projects", _, "triggers", *_]:
+            return {"project": shop, "trigger": "hook"}, version_on(world, f"/projects/{shop}", "run-hook")
+        case ["projects", _, "source" | "trust"]:
+            version = version_on(world, f"/projects/{shop}", "source" if verb == "source" else "trusted")
+            return {"project": shop}, {"source": str(world.shop.source)} | version
         case ["projects", *_]:
-            if verb == "delete":
-                admin.put(f"/projects/{shop}/secrets/KEY", value="a-dummy-value")
-            fields = {"name": "KEY", "value": "a-dummy-value", "source": str(world.shop.source)}
-            return {"project": shop} | ({"secret": "KEY"} if verb == "delete" else {}), fields
+            return {"project": shop}, {"name": f"KEY_{world.visitors.index(visitor)}", "value": "a-dummy-value"}
+        case ["people"]:
+            return {}, {"principal": "added"}
+        case ["people", "edit" | "remove"]:
+            name = admin.put("/principals", id="person:gone")["id"]
+            return {}, {"principal": name} | version_on(world, "/people", f"{verb}-person%3Agone", text=name)
+        case ["server", _]:
+            return {}, version_on(world, "/server", "limits" if verb == "sign-in-limits" else "stop")
         case ["grants", _, _]:
             return {"grant": admin.post("/grants", principal=world.spare, role="viewer", scope=shop)["id"]}, {}
         case ["people" | "grants", *_]:

@@ -15,7 +15,16 @@ from tackroom.server.settings import Oidc, ServerSettings
 
 _DEFAULTS = ServerSettings()
 _OIDC_DEFAULTS = Oidc("", "", None)
-_EXTRA = ("authlib", "fastapi", "itsdangerous", "prometheus_client", "python_multipart", "standardwebhooks", "uvicorn")
+_EXTRA = (
+    "authlib",
+    "fastapi",
+    "itsdangerous",
+    "prometheus_client",
+    "python_multipart",
+    "segno",
+    "standardwebhooks",
+    "uvicorn",
+)
 _OIDC = "Single sign-on (SSO) with OIDC"
 
 

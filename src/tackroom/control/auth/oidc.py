@@ -9,7 +9,6 @@ import re
 from collections.abc import Sequence
 
 from tackroom.control.auth.principals import principal_named
-from tackroom.control.auth.tokens import BROWSER_SECONDS
 from tackroom.control.db.tokens import Token
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.enforcement import enforce
@@ -17,14 +16,16 @@ from tackroom.control.policy.enforcement import enforce
 _TICK_SECONDS = 60
 
 
-async def sign_in_with_oidc(plane: ControlPlane, subject: str, email: str | None, groups: Sequence[str]) -> Token:
+async def sign_in_with_oidc(
+    plane: ControlPlane, subject: str, email: str | None, groups: Sequence[str], device: str
+) -> Token:
     """Give a browser's token. `subject` is the issuer and its id for the person, and `email` one that it verified."""
     token, has_changed = await plane.db.sso.sign_in(
         subject,
         _principal_of("person", email or f"oidc-{subject.rpartition(' ')[2]}"),
         sorted({_principal_of("group", group) for group in groups if group.strip()}),
         is_address="@" in (email or ""),
-        seconds=BROWSER_SECONDS,
+        device=device,
     )
     if has_changed:
         await enforce(plane)

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from tackroom.control.auth.grant_warnings import with_warnings
 from tackroom.control.auth.rights import AGENT_ROLES, EVERYTHING, PRINCIPAL, SCOPE, Caller, Role, project_of
 from tackroom.control.db.principals import Grant, Principal
 from tackroom.control.errors import Conflict, Forbidden, Hidden, NotFound
 from tackroom.control.paging import Paged, by_name
 from tackroom.control.plane import ControlPlane
-from tackroom.control.policy.enforcement import enforce
+from tackroom.control.policy.enforcement import enforce, revoke_lapsed_approvals
 from tackroom.control.projects.registry import find_project
 from tackroom.core.errors import UsageError
 
@@ -47,8 +48,23 @@ async def put_principal(
     await plane.db.principals.save(caller.id, name, disabled=disabled, groups=groups)
     await enforce(plane)
     saved = await plane.db.principals.get(name)
-    assert saved, "No principal is ever deleted."
+    if saved is None:
+        raise Conflict(f"Somebody has just removed {name}.")
     return saved
+
+
+async def remove(plane: ControlPlane, caller: Caller, name: str) -> None:
+    """Remove a principal. The sessions that it started stop for good, and its standing approvals end."""
+    caller.require("admin", EVERYTHING)
+    name = principal_named(name)
+    if name == caller.id:
+        raise Conflict("You cannot remove yourself. Ask another admin.")
+    await plane.db.principals.remove(caller.id, name)
+    await enforce(plane)
+    # Those of a session at rest otherwise lapse only when it next runs, by when a namesake may have the role.
+    for session in await plane.db.audit.sessions_with_standing_approvals(name):
+        if row := await plane.db.sessions.get(session):
+            await revoke_lapsed_approvals(plane, row.id)
 
 
 async def grants(plane: ControlPlane, caller: Caller, limit: int, before: str | None) -> Paged[Grant]:
@@ -56,7 +72,8 @@ async def grants(plane: ControlPlane, caller: Caller, limit: int, before: str | 
     own = (caller.id, *caller.groups)
     every = await plane.db.principals.grants()
     found = [each for each in every if each.principal in own or caller.may("viewer", each.scope)]
-    return by_name(found, limit, before, lambda each: each.id)
+    page = by_name(found, limit, before, lambda each: each.id)
+    return Paged(await with_warnings(plane, caller, page.items), page.next)
 
 
 async def grant(plane: ControlPlane, caller: Caller, principal: str, role: Role, scope: str) -> Grant:
@@ -77,6 +94,7 @@ async def grant(plane: ControlPlane, caller: Caller, principal: str, role: Role,
     granted, is_new = await plane.db.principals.grant(caller.id, principal, role, scope)
     if is_new:
         await enforce(plane)
+    (granted,) = await with_warnings(plane, caller, [granted])
     return granted
 
 

@@ -57,7 +57,7 @@ class Caller:
     grants: frozenset[tuple[Role, str]] = frozenset()
     session: str | None = None
     behind: "Caller | None" = None
-    # The id of the API token that it calls with.
+    # The id of the token or the sign-in that it calls with.
     token: str | None = None
 
     @property

@@ -1,17 +1,15 @@
 """Making, listing and revoking API tokens and sign-in links."""
 
 from dataclasses import replace
-from typing import Literal
 
 from tackroom.control.auth.rights import EVERYTHING, Caller
+from tackroom.control.db.sign_in_limits import DAY
 from tackroom.control.db.tokens import Token, TokenSpec
 from tackroom.control.errors import Hidden, NotFound, Unauthenticated
 from tackroom.control.paging import Paged, by_name
 from tackroom.control.plane import ControlPlane
 from tackroom.core.errors import UsageError
 
-DAY = 86_400
-BROWSER_SECONDS = DAY // 2
 LINK_SECONDS = DAY
 API_SECONDS = 30 * DAY
 LONGEST_SECONDS = 366 * DAY
@@ -39,21 +37,30 @@ async def invite(plane: ControlPlane, caller: Caller, person: str) -> Token:
 
 async def _issue_link(plane: ControlPlane, actor: str, person: str) -> Token:
     spec = TokenSpec(kind="link", principal=person, name="sign-in link", seconds=LINK_SECONDS)
-    token = await plane.db.tokens.issue(actor, spec)
+    return as_link(plane, await plane.db.tokens.issue(actor, spec))
+
+
+def as_link(plane: ControlPlane, token: Token) -> Token:
     return replace(token, secret=f"{plane.url}/sign-in/link?token={token.secret}")
 
 
+def secret_in(link: str) -> str:
+    return link.strip().rpartition("token=")[2]
+
+
 async def _require_account(plane: ControlPlane, principal: str, kind: str) -> None:
-    if not principal.startswith(f"{kind}:") or not await plane.db.principals.get(principal):
+    found = await plane.db.principals.get(principal)
+    if not principal.startswith(f"{kind}:") or found is None:
         raise UsageError(f"'{principal}' is no {kind}:NAME that this server knows. Add it first.")
+    if found.disabled:
+        raise UsageError(f"{principal} is disabled. Make the account active first.")
 
 
-async def redeem(plane: ControlPlane, link: str, kind: Literal["api", "browser"]) -> Token:
-    """Exchange a sign-in link for a token. A link works once."""
-    secret = link.strip().rpartition("token=")[2]
-    token = await plane.db.tokens.redeem_link(secret, kind, API_SECONDS if kind == "api" else BROWSER_SECONDS)
+async def redeem(plane: ControlPlane, link: str) -> Token:
+    """Exchange an admin's sign-in link for an API token. A link works once."""
+    token = await plane.db.tokens.redeem_for_api(secret_in(link), API_SECONDS)
     if token is None:
-        raise Unauthenticated("This link was used, or has expired. Ask an admin for a new one.")
+        raise Unauthenticated("This link was used, has expired, or is only for a browser. Ask an admin for a new one.")
     return token
 
 
@@ -68,7 +75,8 @@ async def admin_link(plane: ControlPlane, actor: str, *, again: bool) -> str | N
 async def listed(plane: ControlPlane, caller: Caller, limit: int, before: str | None) -> Paged[Token]:
     """A page of the caller's tokens. An admin of the server sees everybody's."""
     found = await plane.db.tokens.unexpired(None if caller.may("admin", EVERYTHING) else caller.id)
-    return by_name(found, limit, before, lambda token: token.id)
+    marked = [replace(token, current=token.id == caller.token) for token in found]
+    return by_name(marked, limit, before, lambda token: token.id)
 
 
 async def revoke(plane: ControlPlane, caller: Caller, token_id: str) -> None:
@@ -79,7 +87,3 @@ async def revoke(plane: ControlPlane, caller: Caller, token_id: str) -> None:
     if owner != caller.id and not caller.may("admin", EVERYTHING):
         raise Hidden(message)
     await plane.db.tokens.revoke(caller.id, token_id, owner)
-
-
-async def sign_out(plane: ControlPlane, caller: Caller, secret: str) -> None:
-    await plane.db.tokens.sign_out(caller.id, secret)

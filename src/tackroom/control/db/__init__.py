@@ -3,12 +3,14 @@
 from tackroom.control.auth.keys import ServerKeys
 from tackroom.control.db.audit import AuditRepository
 from tackroom.control.db.deliveries import DeliveryRepository
+from tackroom.control.db.firings import FiringRepository
 from tackroom.control.db.forges import ForgeRepository
 from tackroom.control.db.principals import PrincipalRepository
 from tackroom.control.db.projects import ProjectRepository
 from tackroom.control.db.secrets import SecretRepository
 from tackroom.control.db.sessions import NoticeRepository, SessionRepository
 from tackroom.control.db.settings import SettingRepository
+from tackroom.control.db.sign_in_limits import SignInLimitRepository
 from tackroom.control.db.sso import SsoRepository
 from tackroom.control.db.submissions import SubmissionRepository
 from tackroom.control.db.tokens import TokenRepository
@@ -22,6 +24,7 @@ class Repositories:
     def __init__(self, store: Store, keys: ServerKeys) -> None:
         self.audit = AuditRepository(store)
         self.deliveries = DeliveryRepository(store)
+        self.firings = FiringRepository(store)
         self.forges = ForgeRepository(store)
         self.jobs = JobQueue(store.database)
         self.notices = NoticeRepository(store)
@@ -30,6 +33,7 @@ class Repositories:
         self.secrets = SecretRepository(store, keys)
         self.sessions = SessionRepository(store)
         self.settings = SettingRepository(store)
+        self.sign_in_limits = SignInLimitRepository(store)
         self.sso = SsoRepository(store)
         self.submissions = SubmissionRepository(store)
         self.tokens = TokenRepository(store)

@@ -1,9 +1,11 @@
 """The queue of webhooks' deliveries that wait for their project's source."""
 
 import json
+import time
 from dataclasses import KW_ONLY
 from typing import Any
 
+from tackroom.control.db import firings
 from tackroom.control.db.base import Repository, exists
 from tackroom.control.db.projects import require_project
 from tackroom.control.errors import QueueFull
@@ -91,10 +93,20 @@ class DeliveryRepository(Repository):
         await self._execute(f"DELETE {_ONE}", (delivery.project, delivery.key))
 
     async def refuse(self, delivery: DeliveryRow, why: str) -> None:
-        """Delete it, and say why in the audit log, unless another replica has dealt with it."""
+        """Delete it, and record why, unless another replica has dealt with it."""
+        firing = firings.FiringRow(
+            project=delivery.project,
+            trigger=delivery.trigger,
+            key=delivery.key,
+            fired=time.time(),
+            cause="webhook",
+            outcome="refused",
+            reason=why,
+        )
 
         def refuse(transaction: Transaction) -> None:
             if transaction.execute(f"DELETE {_ONE}", (delivery.project, delivery.key)).rowcount:
+                firings.record(transaction, firing)
                 project = delivery.project
                 audit.write(transaction, "tackroom", "refused.trigger", project, trigger=delivery.trigger, why=why)
 

@@ -1,16 +1,26 @@
 """Principals, their groups and their grants."""
 
 import os
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from tackroom.control.auth.rights import EVERYTHING, Caller, Role, project_of
-from tackroom.control.db.base import Repository
+from tackroom.control.db.base import Repository, exists
 from tackroom.control.db.projects import require_project
+from tackroom.control.errors import Conflict, NotFound
 from tackroom.core.frozen import frozen
 from tackroom.journal.storage import audit
 from tackroom.journal.storage.database import Database, Transaction, placeholders
 
 ENABLED = "NOT IN (SELECT id FROM principals WHERE disabled = 1)"
+# A row of `switches` has this and a person as its name, and the time of their last sign-in through the provider.
+LAST_OIDC_SIGN_IN = "oidc sign-in of "
+_AN_ADMIN = (
+    "SELECT 1 FROM grants LEFT JOIN members ON team = principal "
+    f"WHERE role = 'admin' AND scope = '*' AND principal {ENABLED} AND COALESCE(member, principal) {ENABLED} "
+    "AND (member IS NOT NULL OR principal NOT LIKE 'group:%')"
+)
 
 
 @frozen
@@ -25,12 +35,13 @@ class Principal:
 
 @frozen
 class Grant:
-    """A principal's role in a scope."""
+    """A principal's role in a scope. Its admins get a `warning` if it has no effect, as after a typing mistake."""
 
     id: str
     principal: str
     role: Role
     scope: str
+    warning: str | None = None
 
 
 class PrincipalRepository(Repository):
@@ -65,16 +76,49 @@ class PrincipalRepository(Repository):
 
         def save(transaction: Transaction) -> None:
             add_principals(transaction, [name, *(groups or ())])
-            transaction.execute("UPDATE principals SET disabled = COALESCE(?, disabled) WHERE id = ?", (disabled, name))
+            with _keeping_an_admin(transaction):
+                sql = "UPDATE principals SET disabled = COALESCE(?, disabled) WHERE id = ?"
+                transaction.execute(sql, (disabled, name))
+                if groups is not None:
+                    transaction.execute("DELETE FROM members WHERE member = ? AND from_oidc = 0", (name,))
+                    sql = "INSERT INTO members VALUES (?, ?, 0) ON CONFLICT (member, team) DO UPDATE SET from_oidc = 0"
+                    transaction.executemany(sql, [(name, group) for group in groups])
             if disabled:
                 transaction.execute("DELETE FROM tokens WHERE principal = ?", (name,))
-            if groups is not None:
-                transaction.execute("DELETE FROM members WHERE member = ? AND from_oidc = 0", (name,))
-                sql = "INSERT INTO members VALUES (?, ?, 0) ON CONFLICT (member, team) DO UPDATE SET from_oidc = 0"
-                transaction.executemany(sql, [(name, group) for group in groups])
             audit.write(transaction, actor, "principal.saved", principal=name, disabled=disabled, groups=groups)
 
         await self._transact(save)
+
+    async def remove(self, actor: str, name: str) -> None:
+        """Remove a principal, with its roles, its memberships, its tokens and its tie to the SSO provider."""
+
+        def remove(transaction: Transaction) -> None:
+            with _keeping_an_admin(transaction):
+                if not transaction.execute("DELETE FROM principals WHERE id = ?", (name,)).rowcount:
+                    raise NotFound(f"This server does not know {name}.")
+                sql = "DELETE FROM grants WHERE principal = ? RETURNING role, scope"
+                roles = sorted(transaction.execute(sql, (name,)).fetchall())
+                sql = "DELETE FROM members WHERE member = ? OR team = ? RETURNING member, team"
+                memberships = sorted(transaction.execute(sql, (name, name)).fetchall())
+            transaction.execute("DELETE FROM tokens WHERE principal = ? OR behind = ?", (name, name))
+            transaction.execute("DELETE FROM switches WHERE name = ?", (LAST_OIDC_SIGN_IN + name,))
+            sql = "INSERT INTO removals VALUES (?, ?) ON CONFLICT (principal) DO UPDATE SET removed = excluded.removed"
+            transaction.execute(sql, (name, time.time()))
+            # A project's auditors read only its own entries.
+            for role, scope in roles:
+                audit.write(
+                    transaction, actor, "role.revoked", project_of(scope), principal=name, role=role, scope=scope
+                )
+            groups = [group for member, group in memberships if member == name]
+            members = [member for member, group in memberships if group == name]
+            audit.write(transaction, actor, "principal.removed", principal=name, groups=groups, members=members)
+
+        await self._transact(remove)
+
+    async def has_lost_starter(self, session: str) -> bool:
+        """Whether the principal that started a session was removed since, whoever has its name now."""
+        sql = "SELECT 1 FROM served JOIN removals ON principal = starter WHERE id = ? AND created <= removed"
+        return bool(await self._database.fetch(sql, (session,)))
 
     async def grants(self) -> list[Grant]:
         return [Grant(*row) for row in await self._database.fetch("SELECT id, principal, role, scope FROM grants")]
@@ -103,7 +147,9 @@ class PrincipalRepository(Repository):
 
     async def revoke(self, actor: str, grant: Grant) -> None:
         def delete(transaction: Transaction) -> None:
-            if transaction.execute("DELETE FROM grants WHERE id = ?", (grant.id,)).rowcount:
+            with _keeping_an_admin(transaction):
+                is_deleted = transaction.execute("DELETE FROM grants WHERE id = ?", (grant.id,)).rowcount
+            if is_deleted:
                 shown = {"principal": grant.principal, "role": grant.role, "scope": grant.scope}
                 audit.write(transaction, actor, "role.revoked", project_of(grant.scope), **shown)
 
@@ -121,6 +167,15 @@ class PrincipalRepository(Repository):
             audit.write(transaction, actor, "role.granted", principal=principal, role="admin", scope=EVERYTHING)
 
         await self._transact(save)
+
+
+@contextmanager
+def _keeping_an_admin(transaction: Transaction) -> Iterator[None]:
+    """Refuse a change that leaves the server with no admin, as two who remove each other at once would."""
+    had_one = exists(transaction, _AN_ADMIN)
+    yield
+    if had_one and not exists(transaction, _AN_ADMIN):
+        raise Conflict("That would leave the server with no admin, so nothing was done. Make another admin first.")
 
 
 def read_caller(database: Database, principal: str, behind: str | None) -> Caller:

@@ -1,4 +1,4 @@
-"""Projects, what is trusted of their manifests, and when their cron triggers last fired."""
+"""Projects, and what is trusted of their manifests."""
 
 import json
 from collections.abc import Sequence
@@ -52,14 +52,13 @@ class ProjectRepository(Repository):
         await self._transact(save)
 
     async def remove(self, actor: str, name: str) -> None:
-        """Remove a project, with its secrets, grants and waiting deliveries."""
+        """Remove a project, with its secrets, grants, waiting deliveries and triggers' firings."""
 
         def remove(transaction: Transaction) -> None:
             require_project(transaction, name)
             transaction.execute("UPDATE projects SET removed = 1 WHERE name = ?", (name,))
-            transaction.execute("DELETE FROM secrets WHERE project = ?", (name,))
-            transaction.execute("DELETE FROM deliveries WHERE project = ?", (name,))
-            transaction.execute("DELETE FROM forge_work WHERE project = ?", (name,))
+            for table in ("secrets", "deliveries", "forge_work", "schedules", "firings"):
+                transaction.execute(f"DELETE FROM {table} WHERE project = ?", (name,))
             # `0` is the character after `/`, so the range holds every part of the project.
             sql = "DELETE FROM grants WHERE scope = ? OR (scope > ? AND scope < ?)"
             transaction.execute(sql, (name, f"{name}/", f"{name}0"))
@@ -82,16 +81,16 @@ class ProjectRepository(Repository):
 
         await self._transact(save)
 
-    async def schedules(self, project: str) -> dict[str, float]:
-        """By cron trigger, the time up to which it has been dealt with."""
-        return dict(await self._database.fetch("SELECT name, fired FROM schedules WHERE project = ?", (project,)))
-
-    async def save_schedule(self, project: str, trigger: str, fired: float) -> None:
-        sql = "INSERT INTO schedules VALUES (?, ?, ?) ON CONFLICT (project, name) DO UPDATE SET fired = excluded.fired"
-        await self._execute(sql, (project, trigger, fired))
-
-    async def delete_schedule(self, project: str, trigger: str) -> None:
-        await self._execute("DELETE FROM schedules WHERE project = ? AND name = ?", (project, trigger))
+    async def open_sessions(self, project: str) -> list[str]:
+        """The sessions that are queued, active, waiting or paused, or whose change is under review."""
+        rows = await self._database.fetch(
+            "SELECT served.id FROM served LEFT JOIN sessions ON sessions.id = served.id "
+            "LEFT JOIN jobs ON jobs.session = served.id WHERE served.project = ? AND pruned = 0 AND (under_review = 1 "
+            "OR COALESCE(hold, status, 'ready') IN ('ready', 'running', 'waiting', 'paused') "
+            "OR (hold IS NULL AND jobs.id IS NOT NULL)) ORDER BY served.number",
+            (project,),
+        )
+        return [session for (session,) in rows]
 
 
 def no_such_project(name: str) -> NotFound:

@@ -1,6 +1,7 @@
-"""Server-wide state in the table `switches`: the emergency stop, and the policy in force."""
+"""Server-wide state in the table `switches`: the emergency stop, the policy in force, and the server's address."""
 
 import json
+import time
 from typing import Any
 
 from tackroom.control.db.base import Repository, exists
@@ -18,9 +19,14 @@ class SettingRepository(Repository):
         """Who has stopped all sessions and why, while they are stopped."""
         return await self._get("stopped")
 
+    async def last_stop(self) -> str | None:
+        """When all sessions were last stopped. It tells one stop from another that has the same reason."""
+        return await self._get("last stop")
+
     async def stop(self, actor: str, reason: str) -> None:
         def save(transaction: Transaction) -> None:
             set_switch(transaction, "stopped", f"{actor} has stopped all sessions. {reason}".strip())
+            set_switch(transaction, "last stop", str(time.time()))
             audit.write(transaction, actor, "server.stopped", reason=reason)
 
         await self._transact(save)
@@ -50,6 +56,13 @@ class SettingRepository(Repository):
                 audit.write(transaction, "tackroom", "policy.changed", policy=shown)
 
         await self._transact(save)
+
+    async def url(self) -> str | None:
+        """The address of the server that last started on this store."""
+        return await self._get("url")
+
+    async def save_url(self, url: str) -> None:
+        await self._transact(lambda transaction: set_switch(transaction, "url", url))
 
     async def is_claimed(self) -> bool:
         """Whether anybody has used a sign-in link."""

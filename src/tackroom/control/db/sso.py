@@ -4,15 +4,14 @@ import time
 from collections.abc import Sequence
 
 from tackroom.control.db.base import Repository, exists
-from tackroom.control.db.principals import add_principals
+from tackroom.control.db.principals import LAST_OIDC_SIGN_IN, add_principals
 from tackroom.control.db.settings import set_switch
-from tackroom.control.db.tokens import Token, TokenSpec, issue
+from tackroom.control.db.tokens import Origin, Token, TokenSpec, issue
 from tackroom.control.errors import Unauthenticated
 from tackroom.journal.storage import audit
 from tackroom.journal.storage.database import Transaction
 
-# A row of `switches` has this and a person as its name. Its value is the time of their last sign-in, or `_EXPIRED`.
-_PREFIX = "oidc sign-in of "
+# In place of the time of a person's last sign-in.
 _EXPIRED = "expired"
 # Why an account cannot take its address as its name: it is disabled or in use, or the address is not free.
 _KEEPS_ITS_NAME = """
@@ -26,7 +25,7 @@ UNION SELECT id FROM principals WHERE id = ? AND (subject IS NOT NULL OR disable
 
 class SsoRepository(Repository):
     async def sign_in(
-        self, subject: str, name: str, groups: Sequence[str], *, is_address: bool, seconds: float
+        self, subject: str, name: str, groups: Sequence[str], *, is_address: bool, device: str
     ) -> tuple[Token, bool]:
         """Sign a subject in. Gives a browser's token, and whether their account or its groups have changed.
 
@@ -41,13 +40,13 @@ class SsoRepository(Repository):
                 known = None
             person = known or name
             _require_own_account(transaction, person, subject, is_address)
-            set_switch(transaction, _PREFIX + person, str(time.time()))
+            set_switch(transaction, LAST_OIDC_SIGN_IN + person, str(time.time()))
             before = transaction.execute("SELECT team FROM members WHERE member = ? AND from_oidc = 1", (person,))
             has_changed = {group for (group,) in before} != set(groups) or not known
             if has_changed:
                 _save_account(transaction, person, subject, groups)
-            spec = TokenSpec(kind="browser", principal=person, name="by OIDC", seconds=seconds)
-            return issue(transaction, person, spec), has_changed
+            spec = TokenSpec(kind="browser", principal=person, name="by OIDC", device=device)
+            return issue(transaction, person, spec, Origin(began=time.time(), from_oidc=True)), has_changed
 
         return await self._transact(save)
 
@@ -58,14 +57,14 @@ class SsoRepository(Repository):
             now = time.time()
             sql = "SELECT id, value FROM principals LEFT JOIN switches ON name = ? || id WHERE subject IS NOT NULL"
             expired = []
-            for person, signed_in in transaction.execute(sql, (_PREFIX,)).fetchall():
+            for person, signed_in in transaction.execute(sql, (LAST_OIDC_SIGN_IN,)).fetchall():
                 if signed_in is None:
                     # With no sign-in on record, the time counts from now.
-                    set_switch(transaction, _PREFIX + person, str(now))
+                    set_switch(transaction, LAST_OIDC_SIGN_IN + person, str(now))
                 elif signed_in != _EXPIRED and float(signed_in) + max_age <= now:
                     expired.append(person)
             for person in expired:
-                set_switch(transaction, _PREFIX + person, _EXPIRED)
+                set_switch(transaction, LAST_OIDC_SIGN_IN + person, _EXPIRED)
                 transaction.execute("DELETE FROM members WHERE member = ? AND from_oidc = 1", (person,))
                 transaction.execute("DELETE FROM tokens WHERE principal = ?", (person,))
                 audit.write(transaction, "tackroom", "principal.expired", principal=person)

@@ -33,17 +33,20 @@ async def admit(plane: ControlPlane, config: AgentConfig, session: str = "") -> 
     if why := await plane.db.settings.stop_reason():
         raise blocked(why)
     project = await require_project(plane, served.project, session)
+    if session and await plane.db.principals.has_lost_starter(session):
+        raise blocked(f"{served.starter}, who started this session, was removed, so it cannot go on. Start a new one.")
     starter = await plane.db.principals.caller(served.starter)
     for scope in scopes_used(served.project, config):
         starter.require("operator", scope, session)
     if lacking := "".join(f"\n  {grant}" for grant in served.trusted if grant not in project.trusted):
         raise blocked(f"An admin of {served.project} must first trust its manifest to:{lacking}")
     try:
-        _require_allowed(plane.organisation, config)
+        require_allowed(plane.organisation, config)
         variables = await plane.db.secrets.values(served.project)
-        _require_keys(config, variables)
     except UsageError as error:
         raise blocked(str(error)) from None
+    if problem := next(missing_keys(config, variables), None):
+        raise blocked(problem)
     return variables
 
 
@@ -66,7 +69,7 @@ async def require_project(plane: ControlPlane, name: str, session: str) -> Proje
     return project
 
 
-def _require_allowed(organisation: Organisation, config: AgentConfig) -> None:
+def require_allowed(organisation: Organisation, config: AgentConfig) -> None:
     keys = organisation.keys
     label = organisation.label
     models = models_of(config)
@@ -104,17 +107,22 @@ def _header_secrets(config: AgentConfig) -> set[str]:
     return {header.env for provider in providers for header in provider.headers if header.env}
 
 
-def _require_keys(config: AgentConfig, variables: Mapping[str, str]) -> None:
+def missing_secret(project: str, name: str) -> str:
+    return f"The project {project} has no secret {name}. One of its admins can store it."
+
+
+def missing_keys(config: AgentConfig, variables: Mapping[str, str]) -> Iterator[str]:
+    """A sentence for each secret and each model's key that the agent needs, and that its project lacks."""
     project = served_of(config).project
     present = replace(config, connectors=tuple(each.with_secrets_in(variables) for each in config.connectors))
     needed = ({*secrets_of(present).values()} - {OWN_TOKEN}) | _header_secrets(config)
-    if missing := needed - variables.keys():
-        raise UsageError(f"The project {project} has no secret {min(missing)}. One of its admins can store it.")
+    for name in sorted(needed - variables.keys()):
+        yield missing_secret(project, name)
     for model in (model for model in models_of(config) if formats_of(model, config.providers)):
         try:
             resolve(Model(model), config.providers, variables)
         except UsageError as error:
-            raise UsageError(f"{error} On a server, that is a secret which an admin stores for {project}.") from None
+            yield f"{error} On a server, that is a secret which an admin stores for {project}."
 
 
 async def open_budget_accounts(plane: ControlPlane, served: Served) -> tuple[str, ...]:

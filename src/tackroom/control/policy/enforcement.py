@@ -94,11 +94,11 @@ async def halt_for(plane: ControlPlane, session: str, config: AgentConfig) -> Ha
 
     Appending one for a lost right also queues a job, so the session goes on as soon as it is admitted again.
     """
-    await _revoke_lapsed_approvals(plane, session)
+    await revoke_lapsed_approvals(plane, session)
     return await _objection(plane, session, config)
 
 
-async def _revoke_lapsed_approvals(plane: ControlPlane, root: str) -> None:
+async def revoke_lapsed_approvals(plane: ControlPlane, root: str) -> None:
     """A standing approval answers for its approver again and again, so it ends when they may no longer answer."""
     row = await plane.db.sessions.row_of(root)
     for session in await plane.db.sessions.answered_in(row):

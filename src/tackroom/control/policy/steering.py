@@ -39,11 +39,16 @@ async def require_session_rights(
 
 
 async def require_session_roles(plane: ControlPlane, caller: Caller, row: SessionRow, config: AgentConfig) -> None:
-    """Require the roles of a session that has a token of this server: whoever steers it could use them."""
+    await require_agent_roles(plane, caller, config, row.id)
+
+
+async def require_agent_roles(plane: ControlPlane, caller: Caller, config: AgentConfig, session: str = "") -> None:
+    """Require the roles of an agent that has a token of this server: whoever steers it could use them."""
     if OWN_TOKEN not in secrets_of(config).values():
         return
-    agent = await plane.db.principals.caller(f"agent:{row.project}/{config.name}", served_of(config).starter)
+    served = served_of(config)
+    agent = await plane.db.principals.caller(f"agent:{served.project}/{config.name}", served.starter)
     if any(agent.may(role, scope) and not caller.may(role, scope) for role in AGENT_ROLES for scope in agent.visible):
         # Which roles is not said, since they may be in a project that the caller cannot see.
         why = f"This session has roles on the server that {caller.id} lacks, so it takes no words from them."
-        raise Forbidden(why, row.project, row.id)
+        raise Forbidden(why, served.project, session)

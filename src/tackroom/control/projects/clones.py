@@ -11,15 +11,19 @@ import os
 import re
 import signal
 import subprocess
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 from tackroom.control.db.projects import ProjectRow
 from tackroom.control.projects.manifests import ProjectManifest, read_manifest
 from tackroom.core.errors import GitError, UsageError
+from tackroom.core.util.units import format_duration
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git.branches import worktrees_by_branch
 from tackroom.runtime.git.command import EMAIL, NAME, Git, output_text
@@ -79,6 +83,11 @@ def guarding_files(log: UndoLog, source: str, branch: str, clone: Path, commit: 
 REMOTE_SECONDS = 600
 # How long a page waits for a fetch, before it makes do with the one before.
 PATIENCE_SECONDS = 5.0
+_HANGING_SECONDS = 30.0
+# A source that hangs holds a thread. Were it one of the loop's, enough of them would stop every page and session.
+_SOURCE_THREADS = ThreadPoolExecutor(4096, "source")
+_ABORT_POLL_SECONDS = 0.25
+T = TypeVar("T")
 _FETCHED = "refs/tackroom/source"
 # It has the source, the branch and the commit that the files are of, a line each. It is absent while they change.
 _CHECKED_OUT = ".git/tackroom-checked-out"
@@ -106,24 +115,43 @@ def checked_source(source: str) -> str:
     return source
 
 
-def with_source(git: Git, source: str, *arguments: str) -> str:
+async def on_source_thread(work: Callable[[threading.Event], T]) -> T:
+    """Run work that reads a source. Its event is set on a cancellation, so that a shutdown need not wait."""
+    abort = threading.Event()
+    return await off_loop(lambda: work(abort), abort.set, _SOURCE_THREADS)
+
+
+def with_source(git: Git, source: str, *arguments: str, abort: threading.Event | None = None) -> str:
     """Run a git command that talks to the source. It has the server's own git settings and credentials."""
+    deadline = time.monotonic() + REMOTE_SECONDS
     with git.spawn(*arguments) as process:
-        try:
-            output, errors = process.communicate(timeout=REMOTE_SECONDS)
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            raise GitError(f"{source} did not answer in {REMOTE_SECONDS} seconds. Try again.") from None
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                output, errors = process.communicate(timeout=_ABORT_POLL_SECONDS)
+                break
+            if time.monotonic() > deadline or (abort and abort.is_set()):
+                _end(process)
+                raise GitError(f"{source} did not answer in {REMOTE_SECONDS} seconds. Try again.")
     if process.returncode:
         raise GitError(f"`git {arguments[0]}` failed for {source}: {output_text(errors)}")
     return os.fsdecode(output)
 
 
-def branch_at(home: Path, source: str, wanted: str | None) -> tuple[str, str]:
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """On SIGTERM git removes its lock files, which would otherwise fail the next fetch."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=1)
+            return
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def branch_at(home: Path, source: str, wanted: str | None, abort: threading.Event) -> tuple[str, str]:
     """The branch, by default the source's own, and the kind of hash that it uses."""
     name = f"refs/heads/{wanted}" if wanted else "HEAD"
     try:
-        listed = with_source(Git.users(home), source, "ls-remote", "--symref", "--", source, name)
+        listed = with_source(Git.users(home), source, "ls-remote", "--symref", "--", source, name, abort=abort)
     except GitError as error:
         raise UsageError(f"{error}\nIt must be a git repository that the server may read.") from None
     tip = re.search(rf"^(\w+)\t{re.escape(name)}$", listed, re.MULTILINE)
@@ -149,6 +177,8 @@ class ProjectClone:
     inspecting: asyncio.Lock = field(default_factory=asyncio.Lock)
     _fetching: asyncio.Lock = field(default_factory=asyncio.Lock)
     _fetch_began: float = -math.inf
+    # The last fetch, other than a first, took longer than a page waits. So nobody waits to learn that of the next.
+    _was_slow: bool = False
     # A fetch from before this is of no use, since the source is known to have changed.
     _changed: float = -math.inf
     # The fetches that `refresh` began. They go on when it stops waiting.
@@ -180,7 +210,24 @@ class ProjectClone:
 
     @property
     def is_slow(self) -> bool:
-        return self.is_fetching and time.monotonic() >= self._fetch_began + PATIENCE_SECONDS
+        return self.is_fetching and (self._was_slow or self._fetch_seconds >= PATIENCE_SECONDS)
+
+    @property
+    def source_problem(self) -> str | None:
+        """Why nothing can start from the source now: the last fetch has failed, or this one seems to hang."""
+        hangs = self.manifest is None or self._fetch_seconds >= _HANGING_SECONDS
+        return self.problem or (self.delay if hangs else None)
+
+    @property
+    def delay(self) -> str | None:
+        """A sentence about the fetch under way, if that is slow."""
+        if not self.is_slow:
+            return None
+        return f"A fetch from {self.source} has not ended after {format_duration(self._fetch_seconds)}."
+
+    @property
+    def _fetch_seconds(self) -> float:
+        return time.monotonic() - self._fetch_began
 
     def expire(self) -> None:
         """Note that the source has changed, so that nobody makes do with an earlier fetch."""
@@ -193,31 +240,48 @@ class ProjectClone:
             raise GitError(self.problem)
         return self.manifest
 
-    async def refresh(self, max_age: float) -> None:
+    async def refresh(self, max_age: float, patience: float = PATIENCE_SECONDS) -> None:
         """Fetch, unless that was done within `max_age` seconds. It raises nothing, and waits for no slow source."""
         if self.is_slow:
             return
         task = asyncio.create_task(self._fetch_if_before(max(time.monotonic() - max_age, self._changed)))
         self._refreshes.add(task)
         task.add_done_callback(self._refreshes.discard)
-        await asyncio.wait([task], timeout=PATIENCE_SECONDS)
-        # The time may have gone on waiting for an earlier fetch, and then this one gets its own.
-        if not task.done() and not self.is_slow:
-            await asyncio.wait([task], timeout=PATIENCE_SECONDS)
+        await asyncio.sleep(0)
+        # It may wait for an earlier fetch and then for its own. The time of each counts from its start, for everybody.
+        while not task.done() and not self.is_slow:
+            left = patience - self._fetch_seconds if self.is_fetching else _ABORT_POLL_SECONDS
+            if left <= 0:
+                return
+            await asyncio.wait([task], timeout=left)
 
     async def _fetch_if_before(self, moment: float) -> None:
         async with self._fetching:
             if self._fetch_began < moment:
                 self._fetch_began = time.monotonic()
+                is_first = self.manifest is None
                 try:
-                    self.manifest = await off_loop(self._fetch)
+                    self.manifest = await on_source_thread(self._fetch)
                     self.problem = None
                 except (GitError, UsageError) as error:
                     self.problem = str(error)
+                except asyncio.CancelledError:
+                    # Those who wait must not take this fetch for theirs.
+                    self._fetch_began = -math.inf
+                    raise
+                self._was_slow = self._fetch_seconds >= PATIENCE_SECONDS and not (is_first and self.manifest)
 
     async def known(self) -> ProjectManifest:
         """The manifest as of the last fetch, if there has been one."""
         return self.manifest or await self.fresh()
+
+    async def at_hand(self) -> ProjectManifest:
+        """As `known`, but it raises `GitError` sooner than wait for a slow source."""
+        if self.manifest is None:
+            await self.refresh(0)
+        if self.manifest is None:
+            raise GitError(self.source_problem or f"{self.source} is being fetched. Try again soon.")
+        return self.manifest
 
     async def last_seen(self) -> ProjectManifest | None:
         """As `known`, but it never asks the source: after a restart it reads the clone. None: there is none yet."""
@@ -240,11 +304,11 @@ class ProjectClone:
     def _stamp(self, commit: str) -> bytes:
         return os.fsencode(f"{self.source}\n{self.branch}\n{commit}")
 
-    def _fetch(self) -> ProjectManifest:
+    def _fetch(self, abort: threading.Event) -> ProjectManifest:
         git = self.git
         if not (self.root / ".git/HEAD").exists():
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _, object_format = branch_at(self.root, self.source, self.branch)
+            _, object_format = branch_at(self.root, self.source, self.branch, abort)
             git.run("init", "--quiet", "--template=", f"--object-format={object_format}")
         if self.manifest is None:
             # Only this server writes here, so a lock from before it started is a killed git's.
@@ -254,7 +318,8 @@ class ProjectClone:
                 git.run("config", key, value)
         wanted = f"+refs/heads/{self.branch}:{_FETCHED}"
         # The branch's tags come with it, since builds take their version from them.
-        with_source(git, self.source, "fetch", "--quiet", "--no-recurse-submodules", "--", self.source, wanted)
+        fetch = ("fetch", "--quiet", "--no-recurse-submodules", "--", self.source, wanted)
+        with_source(git, self.source, *fetch, abort=abort)
         commit = git.text("rev-parse", _FETCHED)
         if self.manifest and self.manifest.commit == commit:
             return self.manifest

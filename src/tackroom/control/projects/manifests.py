@@ -92,6 +92,11 @@ def trigger_grant(name: str, trigger: TriggerKeys, agent: str | None) -> str:
     return f"trigger {name}: start {who}, {cause}, with {told}"
 
 
+def trusted_triggers(grants: Iterable[str]) -> list[str]:
+    """The names of the triggers that these grants are about. See `trigger_grant`."""
+    return sorted({found[1] for grant in grants if (found := re.match(r"trigger (\S+): ", grant))})
+
+
 def webhook_secrets(grants: Iterable[str], trigger: str) -> list[str]:
     """The names of the secrets that these grants let a trigger's webhook be signed with. See `trigger_grant`."""
     sentence = re.compile(rf"trigger {re.escape(trigger)}: start the agent \S+ as \S+, on a webhook signed with (\w+)")

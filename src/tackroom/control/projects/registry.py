@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any
 
 from tackroom.config import connector_pins
@@ -12,31 +12,22 @@ from tackroom.control.auth.rights import EVERYTHING, PROJECT_NAME, Caller, scope
 from tackroom.control.db.projects import ProjectRow, no_such_project
 from tackroom.control.errors import Conflict, Forbidden, Hidden
 from tackroom.control.forge.overview import ProjectForge, forge_overview
-from tackroom.control.paging import Paged, by_name
+from tackroom.control.paging import Paged, by_name, cooperatively
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.enforcement import enforce
-from tackroom.control.projects.clones import branch_at, checked_source
+from tackroom.control.projects.clones import branch_at, checked_source, on_source_thread
 from tackroom.control.projects.manifests import ProjectManifest
+from tackroom.control.scheduling.health import Trigger, triggers_of
 from tackroom.core.errors import GitError, UsageError
 from tackroom.core.frozen import frozen
-from tackroom.runtime.blocking import off_loop
-
-
-@frozen
-class Trigger:
-    """A cron or webhook trigger. `url` is where a webhook is sent."""
-
-    name: str
-    agent: str | None
-    service: str
-    cron: str | None
-    timezone: str
-    url: str | None
 
 
 @frozen
 class Project:
-    """A project. `untrusted` is what its manifest asks for beyond `trusted`. `problem` is why no session can start."""
+    """A project. `untrusted` is what its manifest asks for beyond `trusted`. `problem` is why no session can start.
+
+    `obsolete` is the part of `trusted` that the manifest no longer asks for.
+    """
 
     name: str
     source: str
@@ -47,6 +38,7 @@ class Project:
     untrusted: list[str]
     triggers: list[Trigger]
     forge: ProjectForge | None = None
+    obsolete: list[str] = field(default_factory=list)
 
 
 @frozen
@@ -79,7 +71,7 @@ async def find_project(plane: ControlPlane, caller: Caller, name: str) -> Projec
 async def listed(plane: ControlPlane, caller: Caller, limit: int, before: str | None) -> Paged[Project]:
     visible = [each for each in await plane.db.projects.all() if caller.sees(each.name)]
     page = by_name(visible, limit, before, lambda each: each.name)
-    return Paged([await _shown(plane, caller, each) for each in page.items], page.next)
+    return Paged([await _shown(plane, caller, each) async for each in cooperatively(page.items)], page.next)
 
 
 async def get(plane: ControlPlane, caller: Caller, name: str, *, fetch: bool = False) -> Project:
@@ -87,7 +79,7 @@ async def get(plane: ControlPlane, caller: Caller, name: str, *, fetch: bool = F
     project = await find_project(plane, caller, name)
     clone = plane.clones.of(project)
     with suppress(GitError):
-        await (clone.fresh() if fetch else clone.known())
+        await (clone.fresh() if fetch else clone.at_hand())
     return await _shown(plane, caller, project)
 
 
@@ -99,7 +91,7 @@ async def _shown(plane: ControlPlane, caller: Caller, project: ProjectRow) -> Pr
         source=project.source,
         branch=project.branch,
         commit=manifest.commit or None,
-        problem=plane.without_own_paths(clone.problem or manifest.problem or "") or None,
+        problem=plane.without_own_paths(clone.source_problem or manifest.problem or "") or None,
         trusted=[],
         untrusted=[],
         triggers=[],
@@ -107,25 +99,28 @@ async def _shown(plane: ControlPlane, caller: Caller, project: ProjectRow) -> Pr
     if not caller.may("viewer", project.name):
         # Grants and triggers tell of every agent, and the caller's role is on one part of the project.
         return shown
-    triggers = [
-        Trigger(
-            name=name,
-            agent=trigger.agent or manifest.default,
-            service=trigger.service,
-            cron=trigger.cron,
-            timezone=trigger.timezone,
-            url=trigger.webhook and f"{plane.url}/hooks/{project.name}/{name}",
-        )
-        for name, trigger in manifest.triggers.items()
-    ]
-    untrusted = [grant for grant in manifest.grants if grant not in project.trusted]
-    forge = await forge_overview(plane, project, manifest)
-    return replace(shown, trusted=list(project.trusted), untrusted=untrusted, triggers=triggers, forge=forge)
+    is_whole = clone.manifest is not None and not manifest.problem and not manifest.problems
+    return replace(
+        shown,
+        trusted=list(project.trusted),
+        untrusted=[grant for grant in manifest.grants if grant not in project.trusted],
+        # A manifest with a fault in it does not say all that it asks for.
+        obsolete=[grant for grant in project.trusted if is_whole and grant not in manifest.grants],
+        triggers=await triggers_of(plane, caller, project, manifest),
+        forge=await forge_overview(plane, project, manifest),
+    )
+
+
+async def refresh(plane: ControlPlane, caller: Caller, name: str) -> bool:
+    """Fetch a project, and say whether that has worked. It waits for no slow source, whose fetch goes on."""
+    clone = plane.clones.of(await find_project(plane, caller, name))
+    await clone.refresh(0)
+    return not clone.is_stale
 
 
 async def agents(plane: ControlPlane, caller: Caller, name: str, limit: int, before: str | None) -> Paged[Agent]:
     project = await find_project(plane, caller, name)
-    manifest = await plane.clones.of(project).known()
+    manifest = await plane.clones.of(project).at_hand()
     found = [
         Agent(name=agent, default=agent == manifest.default, problem=plane.without_own_paths(problem))
         for agent, problem in manifest.problems.items()
@@ -157,7 +152,7 @@ async def put(plane: ControlPlane, caller: Caller, name: str, source: str, branc
     if not re.fullmatch(PROJECT_NAME, name):
         raise UsageError("A project's name is up to 63 lower-case letters, digits, - and _, such as web-shop.")
     source = checked_source(source.strip())
-    found, _ = await off_loop(lambda: branch_at(plane.store.home, source, branch))
+    found, _ = await on_source_thread(lambda abort: branch_at(plane.store.home, source, branch, abort))
     await plane.db.projects.save(caller.id, name, source, found)
     await enforce(plane)
     return await get(plane, caller, name, fetch=True)
@@ -175,7 +170,7 @@ async def trust(plane: ControlPlane, caller: Caller, name: str, grants: Sequence
     """Replace what is trusted. `grants` are the very sentences, so that nothing unseen is trusted with them."""
     project = await find_project(plane, caller, name)
     caller.require("admin", name)
-    requested = (await plane.clones.of(project).known()).grants
+    requested = (await plane.clones.of(project).at_hand()).grants
     if unknown := [grant for grant in grants if grant not in (*requested, *project.trusted)]:
         raise Conflict(f"The manifest does not ask for this, so it may have changed. Look at it again: {unknown[0]}")
     added = sorted({*grants} - {*project.trusted})

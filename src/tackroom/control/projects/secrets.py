@@ -35,6 +35,13 @@ async def listed(plane: ControlPlane, caller: Caller, name: str, limit: int, bef
     return by_name(found, limit, before, lambda secret: secret.name)
 
 
+async def versions(plane: ControlPlane, caller: Caller, name: str) -> dict[str, float]:
+    """By secret, a value that changes each time that it is stored."""
+    await find_project(plane, caller, name)
+    stored = await plane.db.secrets.names(name)
+    return {secret: at for secret, at in stored.items() if caller.may("viewer", scope_of(name, "secret", secret))}
+
+
 async def put(plane: ControlPlane, caller: Caller, project: str, name: str, value: str) -> Secret:
     await find_project(plane, caller, project)
     caller.require("admin", scope_of(project, "secret", name))

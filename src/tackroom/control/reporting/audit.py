@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator
 from typing import Any, Literal
 
 from tackroom.control.auth.rights import EVERYTHING, Caller
-from tackroom.control.db.audit import AuditQuery
+from tackroom.control.db.audit import AuditQuery, AuditRow
 from tackroom.control.errors import Forbidden, Unauthenticated
 from tackroom.control.paging import Paged, first_page
 from tackroom.control.plane import ControlPlane
 from tackroom.core.frozen import frozen
 from tackroom.core.util.text import inert
 from tackroom.journal.storage.audit import entry_hash
+from tackroom.journal.storage.ledger import day_of
 from tackroom.sessions.result import timestamp
 
 _COLUMNS = ("seq", "at", "actor", "action", "project", "session", "detail", "hash")
@@ -59,9 +60,9 @@ def _readable_projects(caller: Caller) -> list[str] | None:
     return None if EVERYTHING in projects else projects
 
 
-def _entry(body: str, hash: str) -> AuditEntry:
-    fields = json.loads(body)
-    return AuditEntry(**fields | {"at": timestamp(fields["at"])}, hash=hash)
+def _entry(row: AuditRow) -> AuditEntry:
+    fields = json.loads(row.body)
+    return AuditEntry(**fields | {"at": timestamp(fields["at"])}, hash=row.hash)
 
 
 async def listed(
@@ -70,7 +71,7 @@ async def listed(
     """A page of the entries that fit, newest first."""
     found = list[AuditEntry]()
     async for rows in plane.db.audit.newest_first(query, _readable_projects(caller), before):
-        found += [_entry(body, hash) for _, body, hash in rows[: limit + 1]]
+        found += map(_entry, rows[: limit + 1])
         if len(found) > limit:
             break
     return first_page(found, limit, lambda entry: str(entry.seq))
@@ -87,10 +88,10 @@ def exported(
             yield ",".join(_COLUMNS) + "\r\n"
         async for rows in plane.db.audit.oldest_first(query, projects):
             if form == "jsonl":
-                yield "".join(f'{{"hash":"{hash}","entry":{body}}}\n' for _, body, hash in rows)
+                yield "".join(f'{{"hash":"{row.hash}","entry":{row.body}}}\n' for row in rows)
             else:
                 text = io.StringIO()
-                csv.writer(text).writerows(_cells(_entry(body, hash)) for _, body, hash in rows)
+                csv.writer(text).writerows(_cells(_entry(row)) for row in rows)
                 yield text.getvalue()
 
     return pieces()
@@ -106,9 +107,21 @@ async def verify(plane: ControlPlane, caller: Caller) -> ChainStatus:
     count = 0
     head = ""
     async for rows in plane.db.audit.oldest_first(AuditQuery(), None):
-        for seq, body, hash in rows:
-            if seq != count + 1 or entry_hash(head, body) != hash:
+        for row in rows:
+            if row.seq != count + 1 or entry_hash(head, row.body) != row.hash or not _columns_agree(row):
                 return ChainStatus(intact=False, entries=count, head=head, first_bad=count + 1)
-            count = seq
-            head = hash
+            count = row.seq
+            head = row.hash
     return ChainStatus(intact=True, entries=count, head=head)
+
+
+def _columns_agree(row: AuditRow) -> bool:
+    """Searches and rights go by the columns, which the hash does not cover. A changed one would hide the entry."""
+    try:
+        fields = json.loads(row.body)
+        hashed = [day_of(fields["at"]), fields["actor"], fields["action"], fields["project"], fields["session"]]
+        stored = [row.day, row.actor, row.action, row.project, row.session]
+        # PostgreSQL's text cannot hold a NUL, so it is stored as the replacement character.
+        return all(a.replace("\0", "\ufffd") == b.replace("\0", "\ufffd") for a, b in zip(hashed, stored, strict=True))
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return False

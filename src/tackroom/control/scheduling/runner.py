@@ -38,7 +38,8 @@ class Host:
 
 
 # A server has fetched the project when the session was asked for. A worker's clone is fetched by nothing else.
-SERVER = Host(ProjectClone.known, project_is_remote=False)
+# A session that waited for a slow source would keep other projects' sessions from its slot.
+SERVER = Host(ProjectClone.at_hand, project_is_remote=False)
 WORKER = Host(ProjectClone.fresh, project_is_remote=True)
 
 

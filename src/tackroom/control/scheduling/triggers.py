@@ -1,100 +1,91 @@
-"""Cron triggers, and the start of any trigger's session. Each firing has a key, so none starts two sessions."""
+"""Starting a trigger's session: for its schedule, for a webhook's delivery, or because a person asks for it now."""
 
-import asyncio
+import secrets
 import time
-from contextlib import suppress
-from datetime import datetime
+from dataclasses import replace
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from cronsim import CronSim
-
-from tackroom.control.auth.rights import scope_of
+from tackroom.control.auth.rights import Caller, scope_of, scopes_used
+from tackroom.control.db.firings import Cause, FiringRow
 from tackroom.control.db.projects import ProjectRow
-from tackroom.control.errors import Blocked
-from tackroom.control.plane import ControlPlane, log
+from tackroom.control.errors import Blocked, NotFound
+from tackroom.control.plane import ControlPlane
+from tackroom.control.policy.admission import open_budget_accounts
+from tackroom.control.policy.steering import require_agent_roles
 from tackroom.control.projects.manifests import ProjectManifest, trigger_grant
+from tackroom.control.projects.registry import find_project
+from tackroom.control.scheduling.health import account_problem, service_of
 from tackroom.control.sessions import starting
-from tackroom.core.errors import GitError, TackroomError
-from tackroom.manifest.events import TriggerKeys
-from tackroom.sessions.result import Result, timestamp
+from tackroom.core.config.agent import Served
+from tackroom.core.errors import GitError, StoreError, TackroomError, UsageError, did_you_mean
+from tackroom.sessions.assembly.spec import AgentSpec
+from tackroom.sessions.inputs import require_valid_input, with_input
+from tackroom.sessions.result import Result
 
-FETCH_SECONDS = 60
-_TICK_SECONDS = 1
-
-
-async def keep_fetching(plane: ControlPlane) -> None:
-    """Fetch each project, so that a new schedule is seen although nobody starts a session. None waits for another."""
-    fetching: dict[str, asyncio.Task[None]] = {}
-
-    async def fetch(project: ProjectRow) -> None:
-        with suppress(GitError):
-            await plane.clones.of(project).fresh()
-
-    async with asyncio.TaskGroup() as group:
-        while True:
-            for project in await plane.db.projects.all():
-                if project.name not in fetching or fetching[project.name].done():
-                    fetching[project.name] = group.create_task(fetch(project))
-            await asyncio.sleep(FETCH_SECONDS)
-
-
-async def keep_firing(plane: ControlPlane) -> None:
-    while True:
-        await fire_due(plane, time.time())
-        await asyncio.sleep(_TICK_SECONDS)
-
-
-async def fire_due(plane: ControlPlane, now: float) -> None:
-    """Fire the cron triggers that are due. One counts from when it was first seen, and only its last time fires."""
-    clones = [(project, plane.clones.of(project)) for project in await plane.db.projects.all()]
-    for project, clone in clones:
-        if clone.manifest and not clone.manifest.problem and not clone.problem:
-            await _fire_due_of(plane, project, clone.manifest, now)
-
-
-async def _fire_due_of(plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, now: float) -> None:
-    fired = await plane.db.projects.schedules(project.name)
-    for name in fired.keys() - manifest.triggers.keys():
-        await plane.db.projects.delete_schedule(project.name, name)
-    for name, trigger in manifest.triggers.items():
-        if trigger.cron is None:
-            continue
-        if name in fired:
-            due = last_due(trigger, now)
-            if due <= fired[name] or not await _fire(plane, project, manifest, name, f"cron {name} {timestamp(due)}"):
-                continue
-        await plane.db.projects.save_schedule(project.name, name, now)
-
-
-def last_due(trigger: TriggerKeys, now: float) -> float:
-    assert trigger.cron
-    # It gives times before the one that it is given, which it reads in whole seconds.
-    after = datetime.fromtimestamp(int(now) + 1, ZoneInfo(trigger.timezone))
-    return next((moment.timestamp() for moment in CronSim(trigger.cron, after, reverse=True)), 0.0)
-
-
-async def _fire(plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, name: str, key: str) -> bool:
-    """Start a cron trigger's session. False: the source cannot be reached, so it is tried again once it can."""
-    try:
-        await start_trigger(plane, project, manifest, name, key, None)
-    except GitError:
-        return False
-    except TackroomError as error:
-        log.warning("the trigger %s of %s started nothing: %s", name, project.name, error)
-        await plane.db.audit.record("tackroom", "refused.trigger", project.name, trigger=name, why=str(error))
-    return True
+BUG = "tackroom has a bug. The server's log says where."
 
 
 async def start_trigger(
+    plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, name: str, key: str, cause: Cause, input: Any
+) -> tuple[Result[Any], bool]:
+    """Start a session from a manifest that was just fetched, and record the firing. Says whether it is new."""
+    firing = FiringRow(project=project.name, trigger=name, key=key, fired=time.time(), cause=cause, outcome="started")
+    try:
+        result, is_new = await _start(plane, project, manifest, name, key, input)
+    except StoreError:
+        raise
+    except TackroomError as error:
+        await plane.db.firings.record(replace(firing, outcome="refused", reason=plane.without_own_paths(str(error))))
+        raise
+    if is_new:
+        await plane.db.firings.record(replace(firing, session=result.session))
+    return result, is_new
+
+
+async def _start(
     plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, name: str, key: str, input: Any
 ) -> tuple[Result[Any], bool]:
     trigger = manifest.triggers[name]
     if (grant := trigger_grant(name, trigger, manifest.default)) not in project.trusted:
         raise Blocked(f"An admin of {project.name} must first trust its manifest to:\n  {grant}", project.name)
-    service = await plane.db.principals.caller(f"service:{trigger.service.lower()}")
+    if problem := await account_problem(plane, service_of(trigger)):
+        raise Blocked(problem, project.name)
+    service = await plane.db.principals.caller(service_of(trigger))
     agent = trigger.agent or manifest.default
     service.require("operator", scope_of(project.name, "agent", agent or ""))
     return await starting.start(
-        plane, service, project.name, agent, trigger.task, input=input, key=key, by_trigger=True
+        plane, service, project.name, agent, trigger.task, input=input, key=key, by_trigger=True, fetched=manifest
     )
+
+
+async def run_now(plane: ControlPlane, caller: Caller, project_name: str, name: str, input: Any) -> Result[Any]:
+    """Fire a trigger once, as its service account. Its schedule stays as it is.
+
+    That account pays and lends its rights, so the caller needs all that they would need to steer the session.
+    """
+    project = await find_project(plane, caller, project_name)
+    caller.require("viewer", project_name)
+    caller.require_no_agent("run a trigger", project_name)
+    clone = plane.clones.of(project)
+    if clone.is_slow and clone.source_problem:
+        raise GitError(f"{clone.source_problem} Try again once the source answers.")
+    manifest = await clone.fresh()
+    if manifest.problem:
+        raise UsageError(manifest.problem)
+    if (trigger := manifest.triggers.get(name)) is None:
+        raise NotFound(f"{project_name} has no trigger called '{name}'. {did_you_mean(name, manifest.triggers)}")
+    config = manifest.agent(trigger.agent)
+    for scope in scopes_used(project_name, config):
+        caller.require("operator", scope)
+    await require_agent_roles(plane, caller, replace(config, served=Served(project_name, service_of(trigger))))
+    accounts = await open_budget_accounts(plane, Served(project_name, caller.id))
+    if caller.id != service_of(trigger) and await plane.store.ledger.left_in(accounts) <= 0:
+        raise Blocked(f"The budget of {caller.id} or of {project_name} is used up.", project_name)
+    # A mistake in the input is the caller's, and must not make the trigger look broken.
+    require_valid_input(AgentSpec(config, clone.project), with_input(trigger.task, input).input)
+    key = f"{'cron' if trigger.cron else 'webhook'} {name} now {secrets.token_hex(8)}"
+    await plane.db.audit.record(caller.id, "trigger.run", project_name, trigger=name, key=key)
+    # The fetch may have taken long, and trust may have been withdrawn meanwhile.
+    project = await find_project(plane, caller, project_name)
+    result, _ = await start_trigger(plane, project, manifest, name, key, "person", input)
+    return result

@@ -14,12 +14,13 @@ from urllib.parse import parse_qs
 from pydantic_core import from_json
 
 from tackroom.control.db.deliveries import DeliveryRow
+from tackroom.control.db.firings import FiringRow
 from tackroom.control.db.projects import ProjectRow, no_such_project
 from tackroom.control.errors import Blocked, Unauthenticated
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.projects.manifests import ProjectManifest, webhook_secrets
 from tackroom.control.scheduling.signatures import verified_delivery
-from tackroom.control.scheduling.triggers import start_trigger
+from tackroom.control.scheduling.triggers import BUG, start_trigger
 from tackroom.core.errors import GitError, StoreError, TackroomError
 from tackroom.core.frozen import frozen
 from tackroom.core.util.ids import digest
@@ -98,7 +99,23 @@ async def _verified(
                 kinds=_kinds(headers, payload),
                 input=payload,
             )
+    if secrets:
+        await _note_wrong_signature(plane, project.name, name, secrets[0])
     return None
+
+
+async def _note_wrong_signature(plane: ControlPlane, project: str, name: str, secret: str) -> None:
+    """The sender may have another secret. All such deliveries share one key, so strangers cannot fill the history."""
+    firing = FiringRow(
+        project=project,
+        trigger=name,
+        key="unverified",
+        fired=time.time(),
+        cause="webhook",
+        outcome="unverified",
+        reason=f"A delivery's signature was missing, too old or not made with the secret {secret}.",
+    )
+    await plane.db.firings.record(firing)
 
 
 def payload_of(headers: Mapping[str, str], body: bytes) -> Any:
@@ -147,14 +164,21 @@ def _is_wanted(manifest: ProjectManifest, delivery: DeliveryRow) -> bool:
 
 async def _attempt(plane: ControlPlane, delivery: DeliveryRow) -> Delivery:
     """Start a delivery's session. Raises `GitError` if the source cannot be reached."""
+    manifest = await plane.clones.of(await _project_of(plane, delivery)).fresh()
+    if not _is_wanted(manifest, delivery):
+        return _UNWANTED
+    # The fetch may have taken long, and trust may have been withdrawn meanwhile.
+    project = await _project_of(plane, delivery)
+    name = delivery.trigger
+    result, is_new = await start_trigger(plane, project, manifest, name, delivery.key, "webhook", delivery.input)
+    return Delivery(result.session, repeat=not is_new)
+
+
+async def _project_of(plane: ControlPlane, delivery: DeliveryRow) -> ProjectRow:
     project = await plane.db.projects.get(delivery.project)
     if project is None:
         raise no_such_project(delivery.project)
-    manifest = await plane.clones.of(project).known()
-    if not _is_wanted(manifest, delivery):
-        return _UNWANTED
-    result, is_new = await start_trigger(plane, project, manifest, delivery.trigger, delivery.key, delivery.input)
-    return Delivery(result.session, repeat=not is_new)
+    return project
 
 
 async def _attempt_briefly(plane: ControlPlane, project: ProjectRow, delivery: DeliveryRow) -> Delivery | None:
@@ -226,7 +250,7 @@ async def _settle(plane: ControlPlane, delivery: DeliveryRow) -> bool:
     except Exception:
         # It must not hold up those behind it for good.
         log.exception("a delivery to the trigger %s of %s failed", delivery.trigger, delivery.project)
-        why = "tackroom has a bug. The server's log says where."
+        why = BUG
     else:
         # Its session is on disk by now.
         await plane.db.deliveries.delete(delivery)

@@ -48,17 +48,19 @@ async def start(
     overrides: Overrides = NO_OVERRIDES,
     forge_requests: Sequence[str] = (),
     by_trigger: bool = False,
+    fetched: ProjectManifest | None = None,
 ) -> tuple[Result[Any], bool]:
     """Queue a session, and say whether it is new. A key that was used before gives its session, and starts nothing.
 
-    That must have been for this task too, except for a trigger, whose keys nobody else can use.
+    That must have been for this task too, except for a trigger, whose keys nobody else can use. A caller that
+    has just `fetched` the manifest gives it, so that the source is not waited for again.
     """
     clone = plane.clones.of(await find_project(plane, caller, project))
-    known = await clone.known()
+    known = fetched or await clone.known()
     caller.require("operator", scope_of(project, "agent", agent or known.default or "*"))
     if overrides != NO_OVERRIDES:
         caller.require_no_agent("change another's model, limits, checks or rules", project)
-    manifest = await clone.fresh()
+    manifest = fetched or await clone.fresh()
     config = manifest.agent(agent)
     message = replace(with_input(task, input), by=caller.id)
     for scope in scopes_used(project, config):

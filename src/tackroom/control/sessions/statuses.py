@@ -13,7 +13,7 @@ from typing import Any
 from tackroom.control.live import CachedStatus
 from tackroom.control.paging import cooperatively
 from tackroom.control.plane import ControlPlane, log
-from tackroom.control.projects.clones import ProjectClone
+from tackroom.control.projects.clones import PATIENCE_SECONDS, ProjectClone
 from tackroom.control.sessions.merge_notes import record_found_merge
 from tackroom.core.change_state import ChangeStatus
 from tackroom.core.errors import GitError, SessionBusy
@@ -24,6 +24,8 @@ from tackroom.sessions.review.status import inspect
 
 # Lists are polled, so they share a fetch for this long. A change's own page and each action fetch anew.
 LIST_SECONDS = 5.0
+# How long a list of several projects' changes waits for any one source.
+_SHARED_PATIENCE_SECONDS = 2.0
 
 
 async def clone_of(plane: ControlPlane, project: str) -> ProjectClone | None:
@@ -39,7 +41,8 @@ async def with_statuses(plane: ControlPlane, results: Sequence[Result[Any]]) -> 
         if result.review and result.project and result.parent is None:
             by_project.setdefault(result.project, []).append(result.session)
     found: dict[str, ChangeStatus | None] = {}
-    for statuses in await asyncio.gather(*(_statuses_in(plane, *each) for each in by_project.items())):
+    patience = _SHARED_PATIENCE_SECONDS if len({result.project for result in results}) > 1 else PATIENCE_SECONDS
+    for statuses in await asyncio.gather(*(_statuses_in(plane, *each, patience) for each in by_project.items())):
         found |= statuses
     return [with_change(result, status) if (status := found.get(result.session)) else result for result in results]
 
@@ -65,13 +68,15 @@ async def record_outside_merge(
                 plane.events.notify_watchers(session)
 
 
-async def _statuses_in(plane: ControlPlane, project: str, sessions: Sequence[str]) -> dict[str, ChangeStatus | None]:
+async def _statuses_in(
+    plane: ControlPlane, project: str, sessions: Sequence[str], patience: float
+) -> dict[str, ChangeStatus | None]:
     known = {session: await _as_of_journal(plane, session) async for session in cooperatively(sessions)}
     open_changes = {session: each for session, each in known.items() if each.follows_target}
     if open_changes and (clone := await clone_of(plane, project)):
         # A journal that has moved may be on a commit that only another machine has fetched so far.
         has_news = any(not each.was_compared for each in open_changes.values())
-        await clone.refresh(0 if has_news else LIST_SECONDS)
+        await clone.refresh(0 if has_news else LIST_SECONDS, patience)
         # Those who ask at the same time find the work done by the first.
         async with clone.inspecting:
             await _compare_with_target(plane, clone, open_changes)

@@ -3,9 +3,10 @@
 from fastapi import APIRouter
 from pydantic import Field
 
-from tackroom.control.auth import principals, tokens
+from tackroom.control.auth import principals, sign_ins, tokens
 from tackroom.control.auth.rights import Role
 from tackroom.control.db.principals import Grant, Principal
+from tackroom.control.db.sign_in_limits import SignInLimits
 from tackroom.control.db.tokens import Token
 from tackroom.control.paging import Paged
 from tackroom.core.frozen import frozen
@@ -48,10 +49,39 @@ class Invitation(Body):
     principal: Word
 
 
+class NewSignInLimits(Body):
+    idle: Duration | None = Field(default=None, description="How long a sign-in lasts unused, such as 14d.")
+    sso_idle: Duration | None = Field(default=None, description="The same, for one through the SSO provider.")
+    max_age: Duration | None = Field(default=None, description="How long it lasts however much it is used.")
+
+
 @router.get("/me")
 async def me(caller: CurrentCaller) -> Me:
     roles = [{"role": role, "scope": scope} for role, scope in sorted(caller.grants)]
     return Me(caller.id, caller.groups, roles, caller.behind_id)
+
+
+@router.post("/me/links", status_code=201)
+async def create_device_link(plane: Plane, caller: CurrentCaller) -> Token:
+    """Make a link that signs you in, once, within ten minutes. That sign-in never outlasts this token."""
+    return await sign_ins.link_for_device(plane, caller)
+
+
+@router.delete("/me/sign-ins", status_code=204)
+async def end_sign_ins(plane: Plane, caller: CurrentCaller) -> None:
+    """Sign out of every browser, and revoke your unused links. API tokens stay."""
+    await sign_ins.end_others(plane, caller)
+
+
+@router.get("/sign-in-limits")
+async def get_sign_in_limits(plane: Plane, caller: CurrentCaller) -> SignInLimits:
+    return await sign_ins.limits(plane)
+
+
+@router.put("/sign-in-limits")
+async def put_sign_in_limits(plane: Plane, caller: CurrentCaller, body: NewSignInLimits) -> SignInLimits:
+    """Those that are left out stay as they are. They hold at once, also for people who are signed in."""
+    return await sign_ins.set_limits(plane, caller, **body.model_dump(exclude_none=True))
 
 
 @router.get("/principals")
@@ -65,6 +95,12 @@ async def list_principals(
 async def put_principal(plane: Plane, caller: CurrentCaller, body: SavedPrincipal) -> Principal:
     """Add one, or change it. Disabling one also revokes its tokens."""
     return await principals.put_principal(plane, caller, body.id, body.disabled, body.groups)
+
+
+@router.delete("/principals/{principal:path}", status_code=204)
+async def remove_principal(plane: Plane, caller: CurrentCaller, principal: str) -> None:
+    """Remove one, with its roles, memberships and tokens. The sessions that it started stop for good."""
+    await principals.remove(plane, caller, principal)
 
 
 @router.get("/grants")

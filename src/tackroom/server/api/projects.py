@@ -1,14 +1,16 @@
-"""Projects, with their agents, trust and secrets."""
+"""Projects, with their agents, trust, secrets and triggers."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter
 from pydantic import Field
 
 from tackroom.control.paging import Paged
 from tackroom.control.projects import registry, secrets
+from tackroom.control.scheduling import triggers
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
 from tackroom.server.context import CurrentCaller, Plane
+from tackroom.sessions.result import Result
 
 router = APIRouter(prefix="/projects")
 
@@ -24,6 +26,10 @@ class Trust(Body):
 
 class SecretValue(Body):
     value: Remark
+
+
+class TriggerRun(Body):
+    input: Any = Field(default=None, description="In place of a webhook's body.")
 
 
 @router.get("")
@@ -60,6 +66,14 @@ async def list_agents(
 async def trust_project(plane: Plane, caller: CurrentCaller, project: str, body: Trust) -> registry.Project:
     """The list replaces what was trusted."""
     return await registry.trust(plane, caller, project, body.grants)
+
+
+@router.post("/{project}/triggers/{trigger}/run", status_code=201)
+async def run_trigger(
+    plane: Plane, caller: CurrentCaller, project: str, trigger: str, body: TriggerRun | None = None
+) -> Result[Any]:
+    """Start a trigger's session now, as its service account. Its schedule stays as it is."""
+    return await triggers.run_now(plane, caller, project, trigger, body.input if body else None)
 
 
 @router.get("/{project}/secrets")

@@ -9,14 +9,11 @@ from tackroom.server.console import (
     changes,
     cost,
     inbox,
-    oidc,
-    people,
     projects,
     sessions,
-    sign_in,
     starting,
-    tokens,
 )
+from tackroom.server.console.accounts import oidc, people, sign_in, tokens
 from tackroom.server.console.browser import require_own_form, require_signed_in
 from tackroom.server.console.problems import problem_page, repeat_answer
 from tackroom.server.console.submissions import Repeated, carry_out_once

@@ -6,9 +6,9 @@ from fastapi import Request
 from starlette.responses import Response
 
 from tackroom.core.errors import TackroomError
+from tackroom.server.console.accounts.sign_in import sign_in_page
 from tackroom.server.console.browser import browser_of
 from tackroom.server.console.pages import address, page
-from tackroom.server.console.sign_in import sign_in_page
 from tackroom.server.console.submissions import Repeated
 from tackroom.server.problems import Problem
 

@@ -14,8 +14,9 @@ from itsdangerous import BadData, URLSafeTimedSerializer
 from tackroom.control.auth.oidc import sign_in_with_oidc
 from tackroom.control.errors import NotFound, Unauthenticated
 from tackroom.control.plane import log
+from tackroom.server.console.accounts.devices import device_of
+from tackroom.server.console.accounts.sign_in import sign_in_page, signed_in
 from tackroom.server.console.browser import Browser, BrowserRequest
-from tackroom.server.console.sign_in import sign_in_page, signed_in
 from tackroom.server.context import COOKIE, context_of
 from tackroom.server.problems import Problem
 from tackroom.server.settings import Oidc
@@ -84,7 +85,8 @@ async def finish(browser: Browser) -> Response:
     except _BROKEN as error:
         return await _provider_unavailable(browser, oidc, error)
     subject = f"{oidc.issuer} {sources[0]['sub']}"
-    token = await sign_in_with_oidc(browser.plane, subject, _email(sources), _groups(sources, oidc.groups_claim))
+    groups = _groups(sources, oidc.groups_claim)
+    token = await sign_in_with_oidc(browser.plane, subject, _email(sources), groups, device_of(browser))
     response = await signed_in(browser, token)
     browser.set_cookie(response, _STATE_COOKIE, "", 0)
     return response
