@@ -3,9 +3,11 @@
 import hashlib
 import hmac
 import json
+import os
 from contextlib import contextmanager
 
 from tackroom.testing import say
+from tests.support.repos import git
 
 KEY = "made-up-signing-key"
 QUEUED = {"session": None, "repeat": False, "queued": True}
@@ -42,3 +44,16 @@ def source_down(project):
     away = project.source.rename(project.source.with_suffix(".away"))
     yield
     away.rename(project.source)
+
+
+@contextmanager
+def source_hanging(project):
+    # git waits for a writer when it opens a named pipe.
+    git(project.source, "config", "include.path", pipe := project.source / "pipe")
+    os.mkfifo(pipe)
+    try:
+        yield
+    finally:
+        writer = os.open(pipe, os.O_RDWR)
+        pipe.unlink()
+        os.close(writer)

@@ -289,7 +289,7 @@ async def test_a_page_does_not_wait_for_a_source_that_does_not_answer(tmp_path, 
     class Slow(clones.ProjectClone):
         fetches = 0
 
-        def _fetch(self):
+        def _fetch(self, abort):
             self.fetches += 1
             time.sleep(0.5)
             return clones.ProjectManifest("tip")

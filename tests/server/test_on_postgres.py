@@ -74,6 +74,14 @@ def test_the_api_the_console_the_scheduler_and_triggers_send_no_statement_from_t
         eventually(lambda: receiver.seen, "a notification")
         eventually(lambda: sql(server.database, "UPDATE schedules SET fired = 0 RETURNING 1"), "the schedule")
         eventually(lambda: len(admin.get("/sessions", project=project.name)["items"]) == 2, "the cron trigger")
+    (hook,) = (each for each in admin.get(f"/projects/{project.name}")["triggers"] if each["url"])
+    assert (hook["problem"], hook["last_firing"]["session"]) == (None, session)
+    sql(server.database, "UPDATE tokens SET used = used - 100")
+    assert visitor.post("/account/devices").status_code == 303
+    assert Visitor(server).post("/sign-in/link", link=admin.post("/me/links")["secret"]).status_code == 303
+    admin.put("/sign-in-limits", idle="7d")
+    admin.delete(f"/principals/{server.person(('viewer', project.name), groups=['team']).principal}")
+    assert admin.audit(actor="Admin", action="principal.removed") and admin.get("/audit/chain")["intact"]
     pages = ["/sessions", f"/sessions/{session}", f"/changes/{session}", "/cost", "/people", "/account", "/server"]
     pages += ["/audit?verify=true", f"/projects/{project.name}", "/start", "/readyz"]
     pages += [f"/v1/sessions?only={only}" for only in ("active", "waiting", "stopped", "finished", "changes", "review")]

@@ -92,7 +92,9 @@ def test_a_second_server_is_refused_and_a_locked_out_admin_gets_a_new_link(narro
         return subprocess.run([TACKROOM, "serve", *flags], env=narrow.environment, capture_output=True, text=True)
 
     assert "Another server uses" in serve("--port", "0").stderr
-    link = serve("--admin-link", "--url", narrow.url).stdout.split()[-1]
+    assert "https://agents.example.com/" in serve("--admin-link", "--url", "https://agents.example.com").stdout
+    link = serve("--admin-link").stdout.split()[-1]
+    assert link.startswith(f"{narrow.url}/sign-in/link?")
     assert narrow.http.post(f"{narrow.url}/sign-in/token", json={"link": link}).json()["principal"] == "person:admin"
 
 

@@ -1,10 +1,8 @@
 import base64
 import json
-import os
 import shutil
 import signal
-import sqlite3
-from contextlib import closing
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -16,9 +14,18 @@ from tackroom.core.errors import UsageError
 from tackroom.manifest.events import TriggerKeys
 from tackroom.manifest.load import parse_manifest
 from tackroom.testing import say, shell
-from tests.server.deliveries import KEY, QUEUED, as_github, deliver, operating, project_with, source_down
+from tests.server.deliveries import (
+    KEY,
+    QUEUED,
+    as_github,
+    deliver,
+    operating,
+    project_with,
+    source_down,
+    source_hanging,
+)
+from tests.server.stored import in_store
 from tests.support.command import eventually
-from tests.support.repos import git
 from tests.support.servers import serving
 from tests.support.serving import running_server
 
@@ -67,11 +74,6 @@ def test_a_webhook_takes_only_the_events_that_it_names_and_only_once_trusted(ser
     assert [bool(post(*each).json()["session"]) for each in sent] == [True, False, True, False]
     server.admin.put(f"/projects/{project.name}/trust", grants=[])
     assert "must first trust" in post("push", "later").text
-
-
-def in_store(server, statement, *values):
-    with closing(sqlite3.connect(server.home / "journal/journal.sqlite", timeout=60)) as database, database:
-        return database.execute(statement, values).fetchall()
 
 
 def waiting(server, project):
@@ -123,17 +125,10 @@ def test_a_body_over_the_limit_is_refused_and_the_limit_is_named(server):
 
 def test_a_delivery_is_answered_while_a_fetch_hangs_and_starts_once_that_ends(server):
     project = operating(server)
-    # git waits for a writer when it opens a named pipe.
-    git(project.source, "config", "include.path", pipe := project.source / "pipe")
-    os.mkfifo(pipe)
-    try:
+    with source_hanging(project):
         assert deliver(server, project, "first").json() == QUEUED
         assert deliver(server, project, "first").json() == QUEUED | {"repeat": True}
         assert server.admin.get("/sessions", project=project.name)["items"] == []
-    finally:
-        writer = os.open(pipe, os.O_RDWR)
-        pipe.unlink()
-        os.close(writer)
     eventually(lambda: not waiting(server, project), "the queue empty")
     (started,) = server.admin.get("/sessions", project=project.name)["items"]
     assert deliver(server, project, "first").json() == {"session": started["session"], "repeat": True}
@@ -199,15 +194,10 @@ def test_a_full_queue_turns_new_deliveries_away_and_goes_with_its_project(server
 def test_of_the_times_that_a_schedule_missed_the_last_fires_once(server):
     project, service = project_with(server, cron="0 0 1 1 *", timezone="Asia/Tokyo")
     server.admin.post("/grants", principal=service.principal, role="operator", scope=project.name)
-
-    def seen_long_ago():
-        with closing(sqlite3.connect(server.home / "journal/journal.sqlite", timeout=60)) as database, database:
-            return database.execute(
-                "UPDATE schedules SET fired = 0 WHERE project = ? AND fired > 0", [project.name]
-            ).rowcount
-
+    dealt_with = "UPDATE schedules SET fired = 0 WHERE project = ? AND fired >= ? RETURNING name"
+    due = last_due(TriggerKeys(task="Go", service="ci", cron="0 0 1 1 *", timezone="Asia/Tokyo"), time.time())
     for _ in range(3):
-        eventually(seen_long_ago, "the schedule being dealt with")
+        eventually(lambda: in_store(server, dealt_with, project.name, due), "the schedule being dealt with")
     (result,) = server.admin.get("/sessions", project=project.name)["items"]
     assert result["key"].startswith("cron it ") and result["key"].endswith("-12-31T15:00:00+00:00")
 

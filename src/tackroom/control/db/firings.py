@@ -1,5 +1,6 @@
 """Triggers' latest firings, and how far each cron trigger's schedule has been dealt with."""
 
+import time
 from dataclasses import KW_ONLY
 from typing import Literal
 
@@ -14,6 +15,11 @@ Outcome = Literal["started", "refused", "missed", "unverified"]
 
 FIRINGS_KEPT = 10
 _OF_TRIGGER = "FROM firings WHERE project = ? AND name = ?"
+_BEGIN_SCHEDULE = (
+    "INSERT INTO schedules (project, name, fired, schedule) VALUES (?, ?, ?, ?) "
+    "ON CONFLICT (project, name) DO UPDATE SET schedule = excluded.schedule, "
+    "fired = CASE WHEN schedules.schedule <> excluded.schedule THEN excluded.fired ELSE schedules.fired END"
+)
 
 
 @frozen
@@ -88,17 +94,15 @@ class FiringRepository(Repository):
         rows = await self._database.fetch("SELECT name, schedule, fired FROM schedules WHERE project = ?", (project,))
         return {name: ScheduleRow(schedule, fired) for name, schedule, fired in rows}
 
-    async def begin_schedule(self, project: str, trigger: str, schedule: str, now: float) -> None:
-        """Count a new or a changed schedule from now."""
-        await self._execute(
-            "INSERT INTO schedules (project, name, fired, schedule) VALUES (?, ?, ?, ?) "
-            "ON CONFLICT (project, name) DO UPDATE SET schedule = excluded.schedule, "
-            "fired = CASE WHEN schedules.schedule <> excluded.schedule THEN excluded.fired ELSE schedules.fired END",
-            (project, trigger, now, schedule),
-        )
-
-    async def delete_schedule(self, project: str, trigger: str) -> None:
-        await self._execute("DELETE FROM schedules WHERE project = ? AND name = ?", (project, trigger))
+    async def save_schedules(self, project: str, schedules: dict[str, str]) -> dict[str, ScheduleRow]:
+        """Make these a project's schedules, by trigger, and give them. A new or a changed one counts from now."""
+        stored = await self.schedules(project)
+        for name in stored.keys() - schedules.keys():
+            await self._execute("DELETE FROM schedules WHERE project = ? AND name = ?", (project, name))
+        for name, schedule in schedules.items():
+            if name not in stored or stored[name].schedule != schedule:
+                await self._execute(_BEGIN_SCHEDULE, (project, name, time.time(), schedule))
+        return await self.schedules(project)
 
 
 def record(transaction: Transaction, firing: FiringRow) -> bool:

@@ -240,8 +240,18 @@ class ProjectClone:
             raise GitError(self.problem)
         return self.manifest
 
-    async def refresh(self, max_age: float, patience: float = PATIENCE_SECONDS) -> None:
-        """Fetch, unless that was done within `max_age` seconds. It raises nothing, and waits for no slow source."""
+    async def fresh_unless_hanging(self) -> ProjectManifest:
+        """As `fresh`, but it raises `GitError` sooner than wait behind a fetch that seems to hang."""
+        if self.is_slow and self.source_problem:
+            raise GitError(f"{self.source_problem} Try again once the source answers.")
+        return await self.fresh()
+
+    async def refresh(self, max_age: float, patience: float | None = None) -> None:
+        """Fetch, unless that was done within `max_age` seconds. It raises nothing, and waits for no slow source.
+
+        `patience` is how long it waits for a fetch, if not as long as a page does.
+        """
+        patience = patience or PATIENCE_SECONDS
         if self.is_slow:
             return
         task = asyncio.create_task(self._fetch_if_before(max(time.monotonic() - max_age, self._changed)))

@@ -15,7 +15,7 @@ from tackroom.control.forge.overview import ProjectForge, forge_overview
 from tackroom.control.paging import Paged, by_name, cooperatively
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.enforcement import enforce
-from tackroom.control.projects.clones import branch_at, checked_source, on_source_thread
+from tackroom.control.projects.clones import ProjectClone, branch_at, checked_source, on_source_thread
 from tackroom.control.projects.manifests import ProjectManifest
 from tackroom.control.scheduling.health import Trigger, triggers_of
 from tackroom.core.errors import GitError, UsageError
@@ -74,13 +74,20 @@ async def listed(plane: ControlPlane, caller: Caller, limit: int, before: str | 
     return Paged([await _shown(plane, caller, each) async for each in cooperatively(page.items)], page.next)
 
 
-async def get(plane: ControlPlane, caller: Caller, name: str, *, fetch: bool = False) -> Project:
-    """A project. With `fetch`, as its source is now: that is otherwise done each minute, and at a start or merge."""
+async def get(plane: ControlPlane, caller: Caller, name: str, *, fetch: bool = False, wait: bool = False) -> Project:
+    """A project. With `fetch`, as its source is now: that is otherwise done each minute, and at a start or merge.
+
+    With `wait`, it waits for this server's first fetch however long that takes, as a program would and a page cannot.
+    """
     project = await find_project(plane, caller, name)
     clone = plane.clones.of(project)
     with suppress(GitError):
-        await (clone.fresh() if fetch else clone.at_hand())
+        await (clone.fresh() if fetch else _last_fetched(clone, wait))
     return await _shown(plane, caller, project)
+
+
+async def _last_fetched(clone: ProjectClone, wait: bool) -> ProjectManifest:
+    return await (clone.known() if wait else clone.at_hand())
 
 
 async def _shown(plane: ControlPlane, caller: Caller, project: ProjectRow) -> Project:
@@ -118,9 +125,11 @@ async def refresh(plane: ControlPlane, caller: Caller, name: str) -> bool:
     return not clone.is_stale
 
 
-async def agents(plane: ControlPlane, caller: Caller, name: str, limit: int, before: str | None) -> Paged[Agent]:
+async def agents(
+    plane: ControlPlane, caller: Caller, name: str, limit: int, before: str | None, *, wait: bool = False
+) -> Paged[Agent]:
     project = await find_project(plane, caller, name)
-    manifest = await plane.clones.of(project).at_hand()
+    manifest = await _last_fetched(plane.clones.of(project), wait)
     found = [
         Agent(name=agent, default=agent == manifest.default, problem=plane.without_own_paths(problem))
         for agent, problem in manifest.problems.items()
@@ -170,7 +179,7 @@ async def trust(plane: ControlPlane, caller: Caller, name: str, grants: Sequence
     """Replace what is trusted. `grants` are the very sentences, so that nothing unseen is trusted with them."""
     project = await find_project(plane, caller, name)
     caller.require("admin", name)
-    requested = (await plane.clones.of(project).at_hand()).grants
+    requested = (await plane.clones.of(project).known()).grants
     if unknown := [grant for grant in grants if grant not in (*requested, *project.trusted)]:
         raise Conflict(f"The manifest does not ask for this, so it may have changed. Look at it again: {unknown[0]}")
     added = sorted({*grants} - {*project.trusted})

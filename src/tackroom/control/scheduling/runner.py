@@ -40,7 +40,7 @@ class Host:
 # A server has fetched the project when the session was asked for. A worker's clone is fetched by nothing else.
 # A session that waited for a slow source would keep other projects' sessions from its slot.
 SERVER = Host(ProjectClone.at_hand, project_is_remote=False)
-WORKER = Host(ProjectClone.fresh, project_is_remote=True)
+WORKER = Host(ProjectClone.fresh_unless_hanging, project_is_remote=True)
 
 
 async def run_on_worker(plane: ControlPlane, row: SessionRow, is_shutting_down: Callable[[], bool]) -> None:

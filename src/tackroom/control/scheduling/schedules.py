@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, takewhile
 
-from tackroom.control.db.firings import FiringRow, Outcome
+from tackroom.control.db.firings import FiringRow, Outcome, ScheduleRow
 from tackroom.control.db.projects import ProjectRow
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.projects.manifests import ProjectManifest
@@ -51,28 +51,36 @@ async def keep_firing(plane: ControlPlane) -> None:
                 # A task that is past its fetch is about to settle what is due.
                 if clone.manifest is None or (project.name in firing and not clone.is_slow):
                     continue
-                due = await _due(plane, project, clone.manifest)
+                has_work = await _has_work(plane, project, clone.manifest)
                 # A source that is down is left to `keep_fetching`, and not asked every second.
-                if due and not clone.problem and project.name not in firing:
+                if has_work and not clone.problem and project.name not in firing:
                     firing[project.name] = group.create_task(_fire_due(plane, project))
             await asyncio.sleep(_TICK_SECONDS)
 
 
-async def _due(plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest) -> dict[str, float]:
-    """Bring a project's schedules up to date, and give the time for which each trigger that is due must fire."""
+def _schedules_in(manifest: ProjectManifest) -> dict[str, str]:
+    return {name: f"{each.cron} {each.timezone}" for name, each in manifest.triggers.items() if each.cron}
+
+
+async def _has_work(plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest) -> bool:
+    """Whether a trigger is due, or the manifest has other schedules than the store."""
     if manifest.problem:
-        return {}
-    now = time.time()
+        return False
     stored = await plane.db.firings.schedules(project.name)
-    triggers = {name: trigger for name, trigger in manifest.triggers.items() if trigger.cron}
-    for name in stored.keys() - triggers.keys():
-        await plane.db.firings.delete_schedule(project.name, name)
+    due = await _due(plane, project, manifest, stored)
+    return bool(due) or _schedules_in(manifest) != {name: row.schedule for name, row in stored.items()}
+
+
+async def _due(
+    plane: ControlPlane, project: ProjectRow, manifest: ProjectManifest, stored: dict[str, ScheduleRow]
+) -> dict[str, float]:
+    """The time for which each trigger that is due must fire. Those before it are recorded as missed."""
+    now = time.time()
     due = {}
-    for name, trigger in triggers.items():
-        schedule = f"{trigger.cron} {trigger.timezone}"
+    for name, schedule in _schedules_in(manifest).items():
         if name not in stored or stored[name].schedule != schedule:
-            await plane.db.firings.begin_schedule(project.name, name, schedule, now)
-        elif times := _times_between(trigger, stored[name].fired, now):
+            continue
+        if times := _times_between(manifest.triggers[name], stored[name].fired, now):
             due[name], *missed = times
             if missed:
                 await _record_missed(plane, project, name, missed)
@@ -89,12 +97,16 @@ async def _record_missed(plane: ControlPlane, project: ProjectRow, name: str, ti
     why = clone.problem or clone.delay or "No server was running, or it could not read the project."
     if len(times) > 1:
         count = f"At least {len(times):,}" if len(times) == _MOST_COUNTED else str(len(times))
-        why = f"{count} firings were missed, from {timestamp(times[-1])} to {timestamp(times[0])}. {why}"
+        why = f"{count} firings were missed, from {_minute(times[-1])} to {_minute(times[0])}. {why}"
     else:
-        why = f"The firing for {timestamp(times[0])} was missed. {why}"
+        why = f"The firing for {_minute(times[0])} was missed. {why}"
     missed = replace(_firing(project, name, times[0], "missed"), reason=plane.without_own_paths(why))
     log.warning("the trigger %s of %s: %s", name, project.name, missed.reason)
     await plane.db.firings.settle(missed, times[0])
+
+
+def _minute(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(moment))
 
 
 def _firing(project: ProjectRow, name: str, due: float, outcome: Outcome) -> FiringRow:
@@ -108,9 +120,12 @@ async def _fire_due(plane: ControlPlane, project: ProjectRow) -> None:
         manifest = await plane.clones.of(project).fresh()
     except GitError:
         return
-    if (current := await plane.db.projects.get(project.name)) is None:
+    current = await plane.db.projects.get(project.name)
+    if current is None or manifest.problem:
         return
-    for name, due in (await _due(plane, current, manifest)).items():
+    # Only after a fetch, or a replica with an older manifest would undo another's change.
+    stored = await plane.db.firings.save_schedules(project.name, _schedules_in(manifest))
+    for name, due in (await _due(plane, current, manifest, stored)).items():
         firing = replace(_firing(current, name, due, "started"), fired=time.time())
         if why := await _fire(plane, current, manifest, firing):
             log.warning("the trigger %s of %s started nothing: %s", name, project.name, why)

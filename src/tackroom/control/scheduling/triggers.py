@@ -17,7 +17,7 @@ from tackroom.control.projects.registry import find_project
 from tackroom.control.scheduling.health import account_problem, service_of
 from tackroom.control.sessions import starting
 from tackroom.core.config.agent import Served
-from tackroom.core.errors import GitError, StoreError, TackroomError, UsageError, did_you_mean
+from tackroom.core.errors import StoreError, TackroomError, UsageError, did_you_mean
 from tackroom.sessions.assembly.spec import AgentSpec
 from tackroom.sessions.inputs import require_valid_input, with_input
 from tackroom.sessions.result import Result
@@ -67,9 +67,7 @@ async def run_now(plane: ControlPlane, caller: Caller, project_name: str, name: 
     caller.require("viewer", project_name)
     caller.require_no_agent("run a trigger", project_name)
     clone = plane.clones.of(project)
-    if clone.is_slow and clone.source_problem:
-        raise GitError(f"{clone.source_problem} Try again once the source answers.")
-    manifest = await clone.fresh()
+    manifest = await clone.fresh_unless_hanging()
     if manifest.problem:
         raise UsageError(manifest.problem)
     if (trigger := manifest.triggers.get(name)) is None:

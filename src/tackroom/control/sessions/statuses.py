@@ -13,7 +13,7 @@ from typing import Any
 from tackroom.control.live import CachedStatus
 from tackroom.control.paging import cooperatively
 from tackroom.control.plane import ControlPlane, log
-from tackroom.control.projects.clones import PATIENCE_SECONDS, ProjectClone
+from tackroom.control.projects.clones import ProjectClone
 from tackroom.control.sessions.merge_notes import record_found_merge
 from tackroom.core.change_state import ChangeStatus
 from tackroom.core.errors import GitError, SessionBusy
@@ -41,7 +41,7 @@ async def with_statuses(plane: ControlPlane, results: Sequence[Result[Any]]) -> 
         if result.review and result.project and result.parent is None:
             by_project.setdefault(result.project, []).append(result.session)
     found: dict[str, ChangeStatus | None] = {}
-    patience = _SHARED_PATIENCE_SECONDS if len({result.project for result in results}) > 1 else PATIENCE_SECONDS
+    patience = _SHARED_PATIENCE_SECONDS if len({result.project for result in results}) > 1 else None
     for statuses in await asyncio.gather(*(_statuses_in(plane, *each, patience) for each in by_project.items())):
         found |= statuses
     return [with_change(result, status) if (status := found.get(result.session)) else result for result in results]
@@ -69,7 +69,7 @@ async def record_outside_merge(
 
 
 async def _statuses_in(
-    plane: ControlPlane, project: str, sessions: Sequence[str], patience: float
+    plane: ControlPlane, project: str, sessions: Sequence[str], patience: float | None
 ) -> dict[str, ChangeStatus | None]:
     known = {session: await _as_of_journal(plane, session) async for session in cooperatively(sessions)}
     open_changes = {session: each for session, each in known.items() if each.follows_target}

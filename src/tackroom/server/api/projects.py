@@ -42,7 +42,7 @@ async def list_projects(
 @router.get("/{project}")
 async def get_project(plane: Plane, caller: CurrentCaller, project: str, fetch: bool = False) -> registry.Project:
     """With `fetch`, as its source is now."""
-    return await registry.get(plane, caller, project, fetch=fetch)
+    return await registry.get(plane, caller, project, fetch=fetch, wait=True)
 
 
 @router.put("/{project}")
@@ -59,7 +59,7 @@ async def remove_project(plane: Plane, caller: CurrentCaller, project: str) -> N
 async def list_agents(
     plane: Plane, caller: CurrentCaller, project: str, limit: Limit = 50, before: Before = None
 ) -> Paged[registry.Agent]:
-    return await registry.agents(plane, caller, project, limit, before)
+    return await registry.agents(plane, caller, project, limit, before, wait=True)
 
 
 @router.put("/{project}/trust")
