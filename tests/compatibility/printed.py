@@ -16,6 +16,7 @@ from tests.support.repos import git, make_repository, set_identity, write_files
 NOT_RUN = {
     # Each needs a service, or never ends.
     *("store copy", "store upgrade", "connectors login", "connectors logout", "worker", "serve"),
+    *("sign-in", "triggers list", "triggers run"),
     # Each prints the result object, which `approve`, `changes merge`, `resume` and `show` pin.
     *("deny", "answer", "settle", "changes apply", "changes reject", "changes revise", "demo"),
     *("changes update", "changes reopen"),

@@ -185,6 +185,17 @@ async def test_sources_that_hang_hold_no_thread_of_the_loop_no_page_and_no_shutd
         await asyncio.wait([fetch])
     assert (await clone.fresh()).problem is None
 
+    # Once a fetch was slow, nobody waits for the next, however patient.
+    with source_hanging(SimpleNamespace(source=source)):
+        await clone.refresh(0)
+    while clone.is_fetching:
+        await asyncio.sleep(0.01)
+    monkeypatch.setattr(clones, "PATIENCE_SECONDS", 1000)
+    with source_hanging(SimpleNamespace(source=source)):
+        await clone.refresh(0)
+        assert clone.is_stale
+    await clone.fresh()
+
 
 @pytest.mark.parametrize(
     ("now", "due"),
