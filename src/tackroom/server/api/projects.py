@@ -1,14 +1,16 @@
-"""Projects, with their agents, trust and secrets."""
+"""Projects, with their agents, trust, secrets and triggers."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter
 from pydantic import Field
 
 from tackroom.control.paging import Paged
 from tackroom.control.projects import registry, secrets
+from tackroom.control.scheduling import triggers
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
 from tackroom.server.context import CurrentCaller, Plane
+from tackroom.sessions.result import Result
 
 router = APIRouter(prefix="/projects")
 
@@ -26,6 +28,10 @@ class SecretValue(Body):
     value: Remark
 
 
+class TriggerRun(Body):
+    input: Any = Field(default=None, description="In place of a webhook's body.")
+
+
 @router.get("")
 async def list_projects(
     plane: Plane, caller: CurrentCaller, limit: Limit = 50, before: Before = None
@@ -36,7 +42,7 @@ async def list_projects(
 @router.get("/{project}")
 async def get_project(plane: Plane, caller: CurrentCaller, project: str, fetch: bool = False) -> registry.Project:
     """With `fetch`, as its source is now."""
-    return await registry.get(plane, caller, project, fetch=fetch)
+    return await registry.get(plane, caller, project, fetch=fetch, wait=True)
 
 
 @router.put("/{project}")
@@ -53,13 +59,21 @@ async def remove_project(plane: Plane, caller: CurrentCaller, project: str) -> N
 async def list_agents(
     plane: Plane, caller: CurrentCaller, project: str, limit: Limit = 50, before: Before = None
 ) -> Paged[registry.Agent]:
-    return await registry.agents(plane, caller, project, limit, before)
+    return await registry.agents(plane, caller, project, limit, before, wait=True)
 
 
 @router.put("/{project}/trust")
 async def trust_project(plane: Plane, caller: CurrentCaller, project: str, body: Trust) -> registry.Project:
     """The list replaces what was trusted."""
     return await registry.trust(plane, caller, project, body.grants)
+
+
+@router.post("/{project}/triggers/{trigger}/run", status_code=201)
+async def run_trigger(
+    plane: Plane, caller: CurrentCaller, project: str, trigger: str, body: TriggerRun | None = None
+) -> Result[Any]:
+    """Start a trigger's session now, as its service account. Its schedule stays as it is."""
+    return await triggers.run_now(plane, caller, project, trigger, body.input if body else None)
 
 
 @router.get("/{project}/secrets")
