@@ -9,6 +9,7 @@ from fastapi import APIRouter, Response
 from tackroom.control.auth.rights import scope_of
 from tackroom.control.paging import Paged
 from tackroom.control.projects import registry, secrets
+from tackroom.control.scheduling.health import failing_triggers
 from tackroom.control.sessions import commands, inbox
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
@@ -59,6 +60,7 @@ async def show_inbox(browser: Browser, before: str | None = None) -> Response:
         paused=paused,
         at_own_budget={each.session for each in paused.items if await commands.is_at_own_budget(plane, each)},
         failed=failed,
+        triggers=await failing_triggers(plane, caller),
         steps=steps,
     )
 

@@ -2,12 +2,12 @@
 //
 // A draft is stored under its person, its form's action and id, and its field's name. `base` is what the field held
 // before the person typed. If that has changed since, the draft would overwrite what they never saw, so it is shown
-// beside the page, like one whose field is gone. A password is never kept.
+// beside the page, like one whose field is gone. A password or a sign-in link is never kept.
 
 const PREFIX = `tackroom draft ${JSON.stringify(document.body.dataset.person ?? "")} `;
 const SENT_COOKIE = "tackroom_sent_";
 const KEPT_MS = 30 * 86400 * 1000;
-const FIELDS = "form[method=post] :is(textarea, input:not([type]), input[type=text], input[type=url])[name]:not([readonly])";
+const FIELDS = "form[method=post]:not([action^='/sign-in']) :is(textarea, input:not([type]), input[type=text], input[type=url])[name]:not([readonly])";
 
 // A refused form's page is answered at the form's address. A reload should show its page, and not send it again.
 if (document.body.hasAttribute("data-refused") && document.referrer.startsWith(`${location.origin}/`)) {
