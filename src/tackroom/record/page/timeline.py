@@ -18,6 +18,11 @@ def step_anchor(session: str, number: int) -> str:
     return f"{session}-{number}"
 
 
+def call_anchor(session: str, call: str) -> str:
+    """The row of a call that is in no step."""
+    return f"{session}-{call}"
+
+
 @dataclass
 class TimelineBuilder:
     """Builds a timeline's rows.
@@ -65,7 +70,11 @@ class TimelineBuilder:
                 by = "by the guest" if item.guest else "not by the model"
                 rows.append(
                     TimelineRow(
-                        anchor=f"{state.id}-row{len(rows)}", kind="step", label="Call", clock=_clock(item.at), aside=by
+                        anchor=call_anchor(state.id, item.id),
+                        kind="step",
+                        label="Call",
+                        clock=_clock(item.at),
+                        aside=by,
                     )
                 )
                 self._add_call(rows[-1], item, transcript)
