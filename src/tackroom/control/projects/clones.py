@@ -26,6 +26,7 @@ from tackroom.runtime.git.command import EMAIL, NAME, Git, output_text
 from tackroom.runtime.git.filters import WITHOUT_LFS
 from tackroom.runtime.git.project import Project
 from tackroom.runtime.git.publish import RECORDS, record_refspec
+from tackroom.runtime.git.push_errors import explain_push_failure
 from tackroom.runtime.review import hooks
 from tackroom.runtime.review.branch_move import (
     change_from_head,
@@ -114,6 +115,8 @@ def with_source(git: Git, source: str, *arguments: str) -> str:
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             raise GitError(f"{source} did not answer in {REMOTE_SECONDS} seconds. Try again.") from None
+    if process.returncode and arguments[0] == "push":
+        raise GitError(explain_push_failure(source, output_text(errors)))
     if process.returncode:
         raise GitError(f"`git {arguments[0]}` failed for {source}: {output_text(errors)}")
     return os.fsdecode(output)
