@@ -120,6 +120,7 @@ BEFORE_THE_FLEET = """
 DROP TABLE drivers, packs, jobs, delegations, wakes, memories, memory_operations, collections;
 DROP TABLE forges, forge_work, forge_requests, deliveries, contexts, deltas;
 DROP TABLE submissions;
+DROP TABLE viewed_files;
 DROP FUNCTION announce_delta, announce_event, announce_job, leave_wake CASCADE;
 ALTER TABLE sessions DROP COLUMN pool; ALTER TABLE events DROP COLUMN blob_names;
 ALTER TABLE served ADD COLUMN todo text, ADD COLUMN held text; CREATE INDEX served_to_do ON served (number);

@@ -158,10 +158,11 @@ def test_the_console_shows_the_edits_first_even_after_a_file_too_large_to_show_a
     page = seen.page
     page.goto(f"{server.url}/changes")
     expect(page.locator(".listing .badge")).to_have_text(["needs review"])
-    page.goto(f"{server.url}/changes/{session}?only=0")
+    version = server.admin.get(f"/changes/{session}/file", path="calc.py")["version"]
+    page.goto(f"{server.url}/changes/{session}?only={version}")
     expect(page.locator("#merge")).to_have_count(0)
     page.get_by_role("link", name="Read its edits to the tests").click()
-    expect(page.locator(".file > summary code")).to_have_text([hostile, TEST_FILE, "a-large-file", "calc.py"])
+    expect(page.locator(".file summary code")).to_have_text([hostile, TEST_FILE, "a-large-file", "calc.py"])
     expect(page.locator(".line.added code").first).to_have_text(WEAKENED_LINE[1:])
     expect(page.locator("#proof")).to_contain_text(hostile)
     assert not seen.scrolls_sideways

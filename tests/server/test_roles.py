@@ -31,6 +31,9 @@ ROUTES = {
     "POST /v1/pending/{item}/answer": (holding("approver"), 400, {"answer": "retry"}),
     "GET /v1/changes": (ANYBODY, 200, None),
     "GET /v1/changes/{session}": (VIEWERS, 200, None),
+    "GET /v1/changes/{session}/file": (VIEWERS, 200, {"path": "a"}),
+    "GET /v1/changes/{session}/why": (VIEWERS, 200, {"path": "a", "line": 1}),
+    "PUT /v1/changes/{session}/viewed": (VIEWERS, 409, {"path": "a", "version": "another"}),
     "POST /v1/changes/{session}/comments": (REVIEWERS, 400, {"text": ""}),
     "POST /v1/changes/{session}/revise": (holding("operator", "merger"), 400, {}),
     "POST /v1/changes/{session}/update": (holding("operator", "merger"), 409, {"commit": "another"}),
@@ -106,7 +109,9 @@ def test_every_route_with_every_role_and_with_none(world):
         (method, path), (allowed, status, body) = route.split(), ROUTES[route]
 
         def ask(client, given, method=method, path=path, body=body):
-            return client.request(method, "/.." + path.format(**given), body)
+            return client.request(
+                method, "/.." + path.format(**given), **{"params" if method == "GET" else "body": body}
+            )
 
         for token in (None, "tkr_wrong"):
             if (

@@ -25,6 +25,7 @@ from tackroom.core.model import Prompt, Purpose, Stop, Usage
 from tackroom.core.proof import Proof
 from tackroom.core.tool import ToolSpec
 from tackroom.core.updates import FileConflict, Incoming
+from tackroom.core.util.line_anchors import LineAnchor, Side
 from tackroom.core.workspace import Base, Branch, FileChange, FileOrigin, PutBackReason, Snapshot
 from tackroom.journal.contexts import DepsMark
 from tackroom.journal.forge_links import FeedbackItem, IssueLink, PullRequestLink
@@ -640,15 +641,20 @@ class Notified:
 
 @frozen
 class Commented:
-    """A reviewer's comment. The model is sent it only with a revision. `line` counts in the changed file."""
+    """A reviewer's comment. The model is sent it only with a revision. `line` counts in the file's `side`."""
 
     by: str
     text: str
     path: str | None = None
     line: int | None = None
+    side: Side = "new"
+    # By this the line is found in later rounds.
+    anchor: LineAnchor | None = None
 
     @property
     def place(self) -> str:
+        if self.path and self.line and self.side == "old":
+            return f"{self.path}, removed line {self.line}"
         if self.path and self.line:
             return f"{self.path}:{self.line}"
         return self.path or ""

@@ -45,7 +45,7 @@ _FACTS: dict[str, str] = {
     "published": "tree",
     "halted": "cause",
     "stopped": "status reason",
-    "commented": "by",
+    "commented": "by side",
     "rechecked": "base tree",
     "reviewed": "action by commit",
     "updated": "by head dropped commit",

@@ -1,7 +1,7 @@
 """Finding which of a session's snapshots introduced a line that its commit holds."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Base, FileOrigin, LineRun, Snapshot
@@ -52,14 +52,16 @@ def _from_map(git: Git, commit: Commit, line: BlamedLine, seal: e.RecordSealed, 
     if file is None:
         return None
     blob = git.text("rev-parse", f"{commit.id}:{line.path}")
+    return origin_in_file(file, blob, lambda: git.run("cat-file", "blob", blob).split(b"\n"), line.number)
+
+
+def origin_in_file(file: FileOrigin, blob: str, lines: Callable[[], list[bytes]], line: int) -> LineOrigin | None:
+    """Return the origin of a line of `blob`, which is the mapped file or a later version of it with these `lines`."""
     if file.runs is None:
         return LineOrigin(file.snapshots, exact=blob == file.blob, by_file=True)
     mapped = dict(_mapped_lines(file))
-    if blob == file.blob:
-        numbers = [line.number] if line.number in mapped else []
-    else:
-        numbers = _best_matches(git.run("cat-file", "blob", blob).split(b"\n"), line.number, mapped)
-    runs = [mapped[number][1] for number in numbers]
+    numbers = [line] if blob == file.blob else _best_matches(lines(), line, mapped)
+    runs = [mapped[number][1] for number in numbers if number in mapped]
     if not runs:
         return None
     return LineOrigin(tuple(dict.fromkeys(run.snapshot for run in runs)), all(run.exact for run in runs))

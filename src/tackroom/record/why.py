@@ -8,7 +8,7 @@ from tackroom.core.checks import Acceptance, CheckResult
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
 from tackroom.record.commits import BlamedLine, Commit, blame, commits
-from tackroom.record.origin import origin_of
+from tackroom.record.origin import LineOrigin, origin_of
 from tackroom.record.record import Record
 from tackroom.record.transcript import Transcript, TranscriptCall, transcript_of
 from tackroom.record.verify import seal_named
@@ -36,6 +36,17 @@ class WritingCall:
     network: list[e.Connected]
     refused: list[str]
     step_cost_usd: float | None
+    # False where code or a guest made the call, and no reply of the model.
+    in_step: bool = True
+
+
+@frozen
+class Authors:
+    """The call that wrote a line or, where that is `ambiguous`, those that may have."""
+
+    calls: list[WritingCall]
+    ambiguous: bool = False
+    note: str = ""
 
 
 @frozen
@@ -102,17 +113,12 @@ def _trace(git: Git, record: Record, commit: Commit, line: BlamedLine, found: Wh
     seal = seal_named(record, commit)
     # Only what the commit vouches for is believed.
     record = replace(record, entries={**record.entries, record.session: record.entries[record.session][: seal.seq]})
-    root = transcript_of(record)
-    state = root.state
+    state = record.fold()
     assert isinstance(seal.event, e.RecordSealed) and state.workspace.snapshot and state.base
     checked = state.verdict.checked
     found = replace(found, written_by="agent", session=record.session, cost_usd=state.tree_totals.usd)
     if checked:
         found = replace(found, verdict=checked.verdict, checks=list(checked.results))
-    transcripts = [root, *(transcript_of(record, child) for child in list(record.entries)[1:])]
-    if state.tree.winner:
-        # The root only took the files over, and an attempt that lost may have saved the very same ones.
-        transcripts = [transcript for transcript in transcripts if transcript.state.attempt == state.tree.winner]
     saved = [entry.event for each in record.entries.values() for entry in each if isinstance(entry.event, e.Saved)]
     origin = origin_of(
         git,
@@ -125,6 +131,16 @@ def _trace(git: Git, record: Record, commit: Commit, line: BlamedLine, found: Wh
     )
     if origin is None:
         return None
+    authors = authors_of(record, origin)
+    return replace(found, calls=authors.calls, ambiguous=authors.ambiguous, note=authors.note)
+
+
+def authors_of(record: Record, origin: LineOrigin) -> Authors:
+    """Return the calls, of any session in the record, that saved a line's snapshots."""
+    transcripts = [transcript_of(record, session) for session in record.entries]
+    if winner := transcripts[0].state.tree.winner:
+        # The root only took the files over, and an attempt that lost may have saved the very same ones.
+        transcripts = [transcript for transcript in transcripts if transcript.state.attempt == winner]
     # A subagent's own call wrote the line, and not the call that delegated to it.
     writers = [
         (transcript, call)
@@ -142,7 +158,7 @@ def _trace(git: Git, record: Record, commit: Commit, line: BlamedLine, found: Wh
     else:
         note = ""
     calls = [_writer(transcript, call) for transcript, call in writers]
-    return replace(found, calls=calls, ambiguous=len(calls) != 1 or had_background_job or not origin.exact, note=note)
+    return Authors(calls, ambiguous=len(calls) != 1 or had_background_job or not origin.exact, note=note)
 
 
 def _writer(transcript: Transcript, call: TranscriptCall) -> WritingCall:
@@ -177,4 +193,5 @@ def _writer(transcript: Transcript, call: TranscriptCall) -> WritingCall:
         network=call.network,
         refused=[str(refusal) for refusal in call.refused],
         step_cost_usd=step.reply.cost if step else None,
+        in_step=step is not None and any(each is call for each in step.calls),
     )

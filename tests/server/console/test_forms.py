@@ -9,7 +9,6 @@ import pytest
 from fastapi import Request, Response
 
 from tackroom.server.console.browser import BrowserRequest
-from tackroom.server.console.patches import PAGE_LINES
 from tackroom.testing import call, reply, say, shell
 from tests.server.console.visitors import Visitor, alert_in, fields_of
 
@@ -115,27 +114,6 @@ def test_what_is_approved_is_shown_whole_and_can_be_edited_denied_and_answered(s
         ("Too long", None),
         ("Green", None),
     ]
-
-
-def test_a_diff_has_its_line_numbers_and_says_where_it_is_cut(server, admin):
-    edits = f"sed -i s/^8$/eight/ a.txt; seq {PAGE_LINES} > big.txt; rm b; ln -s a.txt b; echo '++ x' > 'z\nz'"
-    project = server.project(shell(edits), say("Done."), files={"a.txt": "6\n7\n8\n", "b": "file\n"})
-    path = f"/changes/{server.admin.run(project)['session']}"
-
-    def lines(**query):
-        pattern = r'class="line (\w+)"[^>]*><span>(\d*)</span><[^>]*>(\d*)</\w+><code>(.*?)</code>'
-        return [line for line in re.findall(pattern, admin.get(path, **query).text) if line[0] != "remark"]
-
-    assert lines(only=0)[1:] == [("kept", "2", "2", "7"), ("removed", "3", "", "8"), ("added", "", "3", "eight")]
-    assert lines(only=1) == [("removed", "1", "", "file"), ("added", "", "1", "a.txt")]
-    assert lines(only=2)[-1] == ("added", "", str(PAGE_LINES), str(PAGE_LINES))
-    assert lines(only=3) == [("added", "", "1", "++ x")]
-    page = admin.get(path).text
-    assert (page.count("more lines not shown"), "does not show all of the commit" in page) == (2, True)
-
-    fields = fields_of(admin.get(path, only=3, file=3, line=1).text, "on-line")
-    assert admin.post(f"{path}/comments", text="Odd", **fields).headers["location"] == f"{path}?only=3#f3-1"
-    assert server.admin.get(path)["comments"] == [{"by": "person:admin", "text": "Odd", "path": "z\nz", "line": 1}]
 
 
 def test_a_session_says_why_it_failed_before_beginning_or_lost_a_right(server, admin):

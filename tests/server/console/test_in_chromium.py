@@ -57,8 +57,8 @@ def test_two_accounts_start_watch_approve_comment_revise_merge_and_find_it_in_th
 
     reviewing.reload()
     reviewing.get_by_role("link", name="Write a file").click()
-    reviewing.get_by_label("Comment on line 1").click()
-    reviewing.get_by_label("Comment here").fill("Say two")
+    reviewing.get_by_role("link", name="Comment on line 1").click()
+    reviewing.get_by_role("textbox", name="Comment on line 1").fill("Say two")
     reviewing.keyboard.press("Control+Enter")
     expect(reviewing.locator(".file .comment")).to_contain_text("Say two")
     button(reviewer, "Send back with 1 comment").click()

@@ -89,7 +89,7 @@ def test_a_page_shows_renames_and_rounds_and_one_that_was_left_open_says_who_mer
     seen = enter(visit, server, bob.principal, viewport=PHONE)
     page = seen.page
     page.goto(f"{server.url}/changes/{session}")
-    expect(page.locator(".file > summary")).to_have_text(f"new.txt renamed from {old} +1 \N{MINUS SIGN}1")
+    expect(page.locator(".file summary")).to_have_text(f"new.txt renamed from {old} +1 \N{MINUS SIGN}1")
     assert buttons(page) == ["Merge", "Reject…", "Send"]
     page.get_by_label("Squash into one commit").press("Enter")
     page.get_by_text("Reject…").click()
@@ -102,8 +102,8 @@ def test_a_page_shows_renames_and_rounds_and_one_that_was_left_open_says_who_mer
     page.get_by_label("On the whole change").fill("One more file")
     press(page, "Send back")
     page.get_by_role("link", name="Review the change").click()
-    page.get_by_role("link", name="Since round 1").click()
-    expect(page.locator(".file > summary code")).to_have_text(["more.txt"])
+    page.get_by_role("link", name="Since your review of round 1").click()
+    expect(page.locator(".file summary code")).to_have_text(["more.txt"])
     expect(page.locator("#merge")).to_contain_text("does not show all of the commit")
     assert not seen.scrolls_sideways
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tackroom.server.console.fields import version_of
 from tackroom.testing import call, reply, say, shell
 from tests.server.console.visitors import Visitor, alert_in
 from tests.support.pictures import picture
@@ -36,6 +37,10 @@ EXPECTED = {
     "GET /changes": "S........",
     "GET /changes/{session}": "SNN......",
     "GET /changes/{session}/images/{call}": "SNN......",
+    "GET /changes/{session}/files/{versions}": "SNN......",
+    "GET /changes/{session}/files/{version}/why": "SNN......",
+    "GET /changes/{session}/files/{version}/image": "SNN......",
+    "POST /changes/{session}/viewed": "SNN......",
     "POST /changes/{session}/comments": "SNNF.....",
     "POST /changes/{session}/revise": "SNNF.F...",
     "POST /changes/{session}/update": "SNNF.F...",
@@ -86,7 +91,7 @@ def world(tmp_path_factory, provider_that_is_down):
         shop = server.project(*script, agent={"permissions": {"ask": ["shell"]}})
         other, admin = server.project(say("Done.")), server.admin
         # Were its files the same as the others', they would count as merged along with it.
-        looking = reply(call("write", path="b.txt", content="one\n"), call("read", path="logo.png"))
+        looking = reply(call("write", path="b.svg", content="one\n"), call("read", path="logo.png"))
         shop.push({"other.json": script_text(looking, say("Done.")), "logo.png": picture()})
         started = {name: admin.start(shop) for name in ("waiting", "reject", "revise", "check")}
         started["merge"] = admin.start(shop, model="scripted:other.json")
@@ -100,6 +105,15 @@ def world(tmp_path_factory, provider_that_is_down):
         yield SimpleNamespace(server=server, shop=shop, other=other, visitors=visitors, spare=spare, **started)
         for visitor in visitors:
             visitor.http.close()
+
+
+def as_shown(world, session, comments=False):
+    """What a change's forms would carry now. One that the change's state does not allow is on no page."""
+    world.server.admin.at_rest(session)
+    change = world.server.admin.get(f"/changes/{session}")
+    decisions = [step["seq"] for step in change["history"] if step["action"] in ("merged", "rejected", "reopened")]
+    standing = [change["commit"], change["status"]["round"], max(decisions, default=0), *[[]] * comments]
+    return {"commit": change["commit"] or "", "version": version_of(standing)}
 
 
 def request_for(world, route, visitor):
@@ -120,17 +134,24 @@ def request_for(world, route, visitor):
                 admin.at_rest(world.revise)
             return {"session": world.revise}, {"text": "Go on"}
         case ["changes", _, "merge" | "push"]:
-            return {"session": world.merge}, {"commit": admin.get(f"/changes/{world.merge}")["commit"]}
+            return {"session": world.merge}, as_shown(world, world.merge)
+        case ["changes", _, "files" | "viewed", *_]:
+            version = admin.get(f"/changes/{world.merge}/file", path="b.svg")["version"]
+            fields = {"why": "n1", "path": "b.svg", "version": version_of(version)}
+            return {"session": world.merge, "version": version, "versions": version}, fields
         case ["changes", _, "images", _]:
             return {"session": world.merge, "call": "call00002"}, {}
         case ["changes", _, "revise"]:
-            return {"session": world.revise}, {"text": "Again"}
+            return {"session": world.revise}, as_shown(world, world.revise, comments=True) | {"text": "Again"}
         case ["changes", _, "update" | "check"]:
             admin.at_rest(world.check)
-            return {"session": world.check}, {}
+            return {"session": world.check}, as_shown(world, world.check)
         case ["changes", _, "reopen"]:
             admin.post(f"/changes/{world.reject}/reject")
-            return {"session": world.reject}, {}
+            return {"session": world.reject}, as_shown(world, world.reject)
+        case ["changes", _, "reject"]:
+            admin.request("POST", f"/changes/{world.reject}/reopen")
+            return {"session": world.reject}, as_shown(world, world.reject)
         case ["sessions" | "changes", *_]:
             return {"session": world.reject}, {"text": "Why?"}
         case ["projects"]:

@@ -12,6 +12,7 @@ from tackroom.control.db.settings import SettingRepository
 from tackroom.control.db.sso import SsoRepository
 from tackroom.control.db.submissions import SubmissionRepository
 from tackroom.control.db.tokens import TokenRepository
+from tackroom.control.db.viewed_files import ViewedFileRepository
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.storage.queue import JobQueue
 
@@ -33,3 +34,4 @@ class Repositories:
         self.sso = SsoRepository(store)
         self.submissions = SubmissionRepository(store)
         self.tokens = TokenRepository(store)
+        self.viewed_files = ViewedFileRepository(store)

@@ -15,7 +15,8 @@ from tackroom.control.projects.clones import with_source
 from tackroom.control.projects.registry import find_project
 from tackroom.control.sessions.commands import authorised_root
 from tackroom.control.sessions.locking import when_free
-from tackroom.control.sessions.review import journal_with_a_change, publish_review
+from tackroom.control.sessions.reading import journal_with_a_change
+from tackroom.control.sessions.review import publish_review
 from tackroom.core.frozen import frozen
 from tackroom.core.workspace import Branch
 from tackroom.forges.addresses import is_on_site, parse_address

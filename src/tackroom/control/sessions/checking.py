@@ -12,7 +12,8 @@ from tackroom.control.projects.clones import ProjectClone
 from tackroom.control.projects.registry import find_project
 from tackroom.control.sessions.commands import authorised_root
 from tackroom.control.sessions.locking import in_turn
-from tackroom.control.sessions.review import journal_with_a_change, publish_review
+from tackroom.control.sessions.reading import journal_with_a_change
+from tackroom.control.sessions.review import publish_review
 from tackroom.core.change_state import ChangeStatus
 from tackroom.journal.log import Journal
 from tackroom.sessions.result import Result

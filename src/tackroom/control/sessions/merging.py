@@ -19,7 +19,8 @@ from tackroom.control.sessions.commands import authorised_root
 from tackroom.control.sessions.locking import in_turn
 from tackroom.control.sessions.merge_commits import MergeStyle, commit_merge, write_merged_tree
 from tackroom.control.sessions.merge_notes import forget_merge, note_merge, record_found_merge
-from tackroom.control.sessions.review import journal_with_a_change, publish_review
+from tackroom.control.sessions.reading import journal_with_a_change
+from tackroom.control.sessions.review import publish_review
 from tackroom.core.errors import ChangeMoved, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.journal.log import Journal

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tackroom.control.auth.rights import Caller
+from tackroom.control.auth.rights import Caller, Role
 from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Blocked, Conflict, NotFound
 from tackroom.control.forge.overview import problem_of_change
@@ -18,6 +18,7 @@ from tackroom.control.projects.clones import ProjectClone
 from tackroom.control.projects.registry import find_project
 from tackroom.control.sessions.commands import authorised_root, publish_change, require_begun
 from tackroom.control.sessions.locking import in_turn
+from tackroom.control.sessions.reading import OpenChange, journal_with_a_change, open_change
 from tackroom.control.sessions.results import find_session, result_for
 from tackroom.control.sessions.statuses import record_outside_merge, with_statuses
 from tackroom.control.sessions.updating import incoming, refreshed_clone
@@ -26,6 +27,7 @@ from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import ChangeMoved, SessionBusy, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Image
+from tackroom.core.util.line_anchors import anchor_of
 from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Commented, Rechecked, UserSaid
 from tackroom.journal.log import Journal
@@ -34,14 +36,17 @@ from tackroom.runtime.blocking import off_loop
 from tackroom.sessions.inputs import user_message
 from tackroom.sessions.result import Result, with_change
 from tackroom.sessions.review import changes, rejecting
-from tackroom.sessions.review.actions import require_allowed
+from tackroom.sessions.review.actions import require_allowed, require_seen
 from tackroom.sessions.review.ci_files import unpushed_ci_edits
 from tackroom.sessions.review.edited_tests import EditedTests, edited_tests, needs_review
-from tackroom.sessions.review.images import AttachedImage, attached_images, image_read_by
+from tackroom.sessions.review.images import AttachedImage, attached_images, image_read_by, subagents_of
+from tackroom.sessions.review.reading.files import patch_of
+from tackroom.sessions.review.reading.history import ReviewStep, revision_text
 from tackroom.sessions.review.status import inspect
 
 DIFF_BYTES = 4 * 2**20
 OPEN_COMMENTS = 500
+COMMENTERS: tuple[Role, ...] = ("operator", "approver", "merger")
 
 
 @frozen
@@ -57,6 +62,9 @@ class ServedChange:
 
     A change that is merged `by_pull_request` is pushed by itself, unless it has `held_ci_files`: a person must allow
     that push. `forge_problem` is why its pull request is not up to date.
+
+    `history` has the rounds, all comments and the decisions. The rules deny reading the files that are `withheld`, so
+    `diff` has only the lines that the change adds to them.
     """
 
     session: Result[Any]
@@ -74,14 +82,8 @@ class ServedChange:
     by_pull_request: bool = False
     held_ci_files: tuple[str, ...] = ()
     forge_problem: str | None = None
-
-
-async def journal_with_a_change(plane: ControlPlane, row: SessionRow) -> Journal:
-    await require_begun(plane, row.id)
-    journal = await Journal.open(plane.store, row.id)
-    if not journal.state.workspace.changed and not journal.state.delivery.published:
-        raise Conflict(f"Session {row.id} has changed no files.")
-    return journal
+    history: tuple[ReviewStep, ...] = ()
+    withheld: tuple[str, ...] = ()
 
 
 async def publish_review(plane: ControlPlane, row: SessionRow) -> Result[Any]:
@@ -92,46 +94,70 @@ async def publish_review(plane: ControlPlane, row: SessionRow) -> Result[Any]:
 
 async def get(plane: ControlPlane, caller: Caller, name: str, since: int | None = None) -> ServedChange:
     """The change as a merge would make it, or what is new `since` one of its rounds."""
-    row, _ = await find_session(plane, caller, name)
-    journal = await journal_with_a_change(plane, row)
-    state = journal.state
-    clone = await refreshed_clone(plane, row)
-    root = clone.root if clone else None
-    result = await result_for(plane, row)
-    found = await changes.diff_of(plane.store, state, root=root, since=since)
+    async with open_change(plane, caller, name, since) as change:
+        patch = await off_loop(lambda: patch_of(change.comparison, change.files))
+        summary = await summary_of(change)
     edits = None
-    if needs_review(state) and not changes.was_rejected(state) and found.status.state != "merged":
+    if has_edits_to_accept(change) and since is not None:
         # A merge accepts all of the edits, whichever round made them.
-        whole = found if since is None else await changes.diff_of(plane.store, state, root=root)
-        edits = await off_loop(lambda: edited_tests(state, whole.files, whole.patch))
+        edits = (await get(plane, caller, name)).edited_tests
+    elif has_edits_to_accept(change):
+        edits = await off_loop(lambda: edited_tests(change.journal.state, summary.files, patch))
     # They have a limit of their own, so that a large file before them cannot push them out of sight.
     if edits and len(encoded := edits.diff.encode()) > DIFF_BYTES:
         edits = replace(edits, diff=encoded[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=False)
+    if edits and set(edits.paths).intersection(summary.withheld):
+        edits = replace(edits, diff_is_whole=False)
+    is_whole = len(patch) <= DIFF_BYTES and not summary.withheld
+    return replace(
+        summary, diff=patch[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=is_whole, edited_tests=edits
+    )
+
+
+def has_edits_to_accept(change: OpenChange) -> bool:
+    state = change.journal.state
+    return needs_review(state) and not changes.was_rejected(state) and change.comparison.status.state != "merged"
+
+
+async def summary_of(change: OpenChange) -> ServedChange:
+    """All but the `diff` and the `edited_tests`, which take reading every file."""
+    plane = change.plane
+    row = change.row
+    clone = change.clone
+    state = change.journal.state
+    status = change.comparison.status
+    withheld = tuple(file.path for file in change.files if file.is_withheld)
+
+    def unquoted(comment: Commented) -> Commented:
+        return replace(comment, anchor=None) if comment.path and change.is_denied(comment.path) else comment
+
+    result = await result_for(plane, row)
     by_pull_request = served_of(state.config).by_pull_request
     if by_pull_request and state.review.reviewed is None:
         forge_problem = await problem_of_change(plane, row.project, row.id)
     else:
         forge_problem = await plane.db.forges.problem_of(row.project, row.id)
-    change = ServedChange(
-        session=with_change(result, found.status),
-        commit=found.status.commit,
-        files=found.files,
-        diff=found.patch[:DIFF_BYTES].decode(errors="replace"),
-        diff_is_whole=len(found.patch) <= DIFF_BYTES,
-        comments=state.review.comments,
+    summary = ServedChange(
+        session=with_change(result, status),
+        commit=status.commit,
+        files=tuple(file.change for file in change.files),
+        diff="",
+        diff_is_whole=False,
+        comments=[unquoted(comment) for comment in state.review.comments],
         rechecked=state.review.rechecked,
-        status=found.status,
+        status=status,
         base=state.base.commit if state.base else None,
         is_stale=clone is None or clone.is_stale,
-        edited_tests=edits,
-        images=attached_images(state),
+        images=attached_images(state, await subagents_of(plane.store, state)),
         by_pull_request=by_pull_request,
-        held_ci_files=await off_loop(lambda: _held_ci_files(state, found.status, clone)),
+        held_ci_files=await off_loop(lambda: _held_ci_files(state, status, clone)),
         forge_problem=forge_problem,
+        withheld=withheld,
     )
     if clone:
-        await record_outside_merge(plane, journal, clone, found.status)
-    return change
+        await record_outside_merge(plane, change.journal, clone, status)
+    steps = (replace(step, comment=step.comment and unquoted(step.comment)) for step in change.history.steps)
+    return replace(summary, history=tuple(steps))
 
 
 def _held_ci_files(state: State, status: ChangeStatus, clone: ProjectClone | None) -> tuple[str, ...]:
@@ -142,31 +168,42 @@ def _held_ci_files(state: State, status: ChangeStatus, clone: ProjectClone | Non
 
 
 async def get_image(plane: ControlPlane, caller: Caller, name: str, call: str) -> Image:
-    """The image that one of the session's calls read."""
-    row, _ = await find_session(plane, caller, name)
-    image = image_read_by((await journal_with_a_change(plane, row)).state, call)
+    """The image that one of the session's calls read. It may be a subagent's."""
+    _, session = await find_session(plane, caller, name)
+    await require_begun(plane, session)
+    image = image_read_by((await Journal.open(plane.store, session)).state, call)
     if image is None:
         raise NotFound("The change has no such image.")
     return image
 
 
 async def comment(
-    plane: ControlPlane, caller: Caller, name: str, text: str, path: str | None, line: int | None
+    plane: ControlPlane, caller: Caller, name: str, made: Commented, since: int | None, seen: str | None
 ) -> Commented:
-    row = await authorised_root(plane, caller, name, "operator", "approver", "merger")
-    journal = await journal_with_a_change(plane, row)
-    if not text.strip():
+    """Add a comment. Its line counts in the diff `since` that round, of the commit that was `seen`."""
+    await authorised_root(plane, caller, name, *COMMENTERS)
+    async with open_change(plane, caller, name, since) as change:
+        require_seen(change.journal.state, change.comparison.status, seen)
+        return await add_comment(change, made)
+
+
+async def add_comment(change: OpenChange, made: Commented) -> Commented:
+    await authorised_root(change.plane, change.caller, change.row.id, *COMMENTERS)
+    state = change.journal.state
+    if not made.text.strip():
         raise UsageError("The comment is empty. Say what should change.")
-    if (path or line) and path not in journal.state.workspace.changed:
-        # Where the branch has renamed a file since, the diff shows it under a name that the session has not seen.
-        shown = (await get(plane, caller, row.id)).files
-        if all(file.path != path for file in shown):
-            raise UsageError("A comment's `path` must be one of the changed files, and a `line` needs a `path`.")
-    if len(journal.state.review.comments) >= OPEN_COMMENTS:
+    # Where the branch has renamed a file since, the diff shows it under a name that the session has not seen.
+    file = change.find(made.path)
+    if (made.path or made.line) and file is None and made.path not in state.workspace.changed:
+        raise UsageError("A comment's `path` must be one of the changed files, and a `line` needs a `path`.")
+    if len(state.review.comments) >= OPEN_COMMENTS:
         raise Conflict(f"This change has {OPEN_COMMENTS} open comments, which is the limit. Send them back first.")
-    made = Commented(caller.id, text.strip(), path, line)
-    await journal.append(made, sync=True)
-    plane.events.notify_watchers(row.id)
+    made = replace(made, by=change.caller.id, text=made.text.strip())
+    lines = await change.lines(file) if file and made.line else None
+    if lines and made.line and lines.position_of(made.side, made.line) is not None:
+        made = replace(made, anchor=anchor_of(lines.sides[made.side], made.line))
+    await change.journal.append(made, sync=True)
+    change.plane.events.notify_watchers(change.row.id)
     return made
 
 
@@ -299,8 +336,4 @@ async def _send_back_while_running(plane: ControlPlane, row: SessionRow, text: s
 def _revision(text: str, comments: Sequence[Commented], by: str) -> UserSaid:
     if not comments and not text.strip():
         raise UsageError("There is nothing to send back. Add a comment, or say what should change.")
-    lines = [text.strip()]
-    if comments:
-        lines += ["", "Comments on your change:"]
-        lines += [f"- {f'{each.place}: ' if each.place else ''}{each.text} ({each.by})" for each in comments]
-    return replace(user_message("\n".join(lines).strip()), by=by, revises=True)
+    return replace(user_message(revision_text(text, comments)), by=by, revises=True)

@@ -216,6 +216,7 @@ class Store:
                 "DELETE FROM drivers WHERE session = ? AND holder IS NULL",
                 "DELETE FROM notices WHERE session = ?",
                 "DELETE FROM jobs WHERE session = ?",
+                "DELETE FROM viewed_files WHERE session = ?",
                 "UPDATE served SET pruned = 1 WHERE id = ?",
                 "DELETE FROM purses WHERE id = ?",
                 "UPDATE sessions SET status = 'pruned', wake_at = NULL WHERE id = ?",

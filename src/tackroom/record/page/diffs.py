@@ -1,7 +1,7 @@
 """Diffing many pairs of trees in one run of git, within limits whatever the trees hold."""
 
 import tempfile
-from codecs import escape_decode
+from codecs import escape_decode, getincrementaldecoder
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -58,8 +58,9 @@ def _lines(output: IO[bytes]) -> Iterator[str]:
             raise _OutputLimitReached
         ends_a_line = piece.endswith(b"\n")
         if starts_a_line:
-            line = piece[:-1] if ends_a_line else piece + b" [cut]"
-            yield line.decode(errors="surrogateescape")
+            # The decoder holds back a character that the cut has divided.
+            text = getincrementaldecoder("utf-8")("surrogateescape").decode(piece, final=ends_a_line)
+            yield text[:-1] if ends_a_line else f"{text} [cut]"
         starts_a_line = ends_a_line
 
 
@@ -92,7 +93,17 @@ def _by_pair(lines: Iterator[str], headers: dict[str, Trees]) -> dict[Trees, lis
                     file.left_out += 1
     except _OutputLimitReached:
         found.popitem()
+    for each in (file for files in found.values() for file in files):
+        _note_crlf(each)
     return found
+
+
+def _note_crlf(file: FileDiff) -> None:
+    """Say once that all lines end with CRLF. Where only some do, each of those shows it."""
+    content = [line for line in file.lines if line.startswith(("+", "-", " "))]
+    if content and all(line.endswith("\r") for line in content):
+        file.lines = [line.removesuffix("\r") for line in file.lines]
+        file.status = f"{file.status}, CRLF".removeprefix(", ")
 
 
 def _describe(file: FileDiff, header: str) -> None:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from tackroom.core.util.text import plural, visible
 from tackroom.record.formatting import shortened
+from tackroom.record.page.characters import as_written
 from tackroom.record.page.view import Page
 
 TEXT_CHARACTERS = 8000
@@ -35,6 +36,7 @@ def environment_of(package: str, directory: str, shown: Callable[[str], str] = v
         auto_reload=False,
     )
     environment.filters["plural"] = plural
+    environment.filters["as_written"] = as_written
     return environment
 
 

@@ -23,13 +23,18 @@ _BLAMED = re.compile(rb"^([0-9a-f]{40,64}) \d+ (\d+) (\d+)$", re.MULTILINE)
 
 
 def origins(
-    store: SnapshotStore, base: Snapshot, snapshot: Snapshot, delivered: str, journalled: Collection[str]
+    store: SnapshotStore,
+    base: Snapshot,
+    snapshot: Snapshot,
+    delivered: str,
+    journalled: Collection[str],
+    only: Collection[bytes] | None = None,
 ) -> tuple[FileOrigin, ...]:
-    """Attribute the lines of each changed file to snapshots, with `git blame`.
+    """Attribute the lines of each changed file, or of `only` these, to snapshots, with `git blame`.
 
     `delivered` is the branch's tree, and `journalled` are the snapshots that an event names.
     """
-    paths = store.differing(base.tree, snapshot.tree, "AMT")
+    paths = [path for path in store.differing(base.tree, snapshot.tree, "AMT") if only is None or path in only]
     if not paths:
         return ()
     blobs = store.blobs(delivered, paths)

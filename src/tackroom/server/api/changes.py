@@ -5,28 +5,46 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import Field
 
+from tackroom.control.errors import Conflict
 from tackroom.control.forge.pushing import allow_push
 from tackroom.control.paging import Paged
-from tackroom.control.sessions import checking, commands, merging, review
+from tackroom.control.sessions import checking, commands, merging, reading, review
 from tackroom.control.sessions.merge_commits import MergeStyle
+from tackroom.core.util.line_anchors import Side
 from tackroom.journal.events import Commented
+from tackroom.record.why import Authors
 from tackroom.server.api.bodies import Before, Body, Limit, Remark, Word
 from tackroom.server.context import CurrentCaller, Plane
 from tackroom.sessions.result import Result
 
 router = APIRouter(prefix="/changes")
-
-
-class Comment(Body):
-    text: Remark
-    path: Remark | None = None
-    line: int | None = Field(default=None, ge=1, le=10**9, description="In the file as the change leaves it.")
+Since = Annotated[int | None, Query(description="Give only what is new since this round, from 1.")]
 
 
 class Seen(Body):
     commit: Word | None = Field(
         default=None, description="The `commit` of the change as you saw it. If it has moved on, nothing is done."
     )
+
+
+class Compared(Body):
+    since: int | None = Field(default=None, description="The round that the diff is compared with, if any.")
+
+
+class Comment(Seen, Compared):
+    text: Remark
+    path: Remark | None = None
+    line: int | None = Field(default=None, ge=1, le=10**9, description="In the file as `side` has it.")
+    side: Side = Field(default="new", description="`new` is as the change leaves it. `old` is for a removed line.")
+
+    def by(self, person: str) -> Commented:
+        return Commented(person, self.text, self.path, self.line, self.side)
+
+
+class Viewed(Compared):
+    path: Remark
+    version: Word = Field(description="The file's `version` as you saw it.")
+    viewed: bool = True
 
 
 class Revision(Seen):
@@ -62,19 +80,41 @@ async def list_changes(
 
 
 @router.get("/{session}")
-async def get_change(
-    plane: Plane,
-    caller: CurrentCaller,
-    session: str,
-    since: Annotated[int | None, Query(description="Give only what is new since this round, from 1.")] = None,
-) -> review.ServedChange:
+async def get_change(plane: Plane, caller: CurrentCaller, session: str, since: Since = None) -> review.ServedChange:
     return await review.get(plane, caller, session, since)
+
+
+@router.get("/{session}/file")
+async def get_changed_file(
+    plane: Plane, caller: CurrentCaller, session: str, path: str, since: Since = None
+) -> reading.ServedFile:
+    """One file's diff, also where the change's own is cut before it."""
+    return await reading.get_file(plane, caller, session, path, since)
+
+
+@router.get("/{session}/why")
+async def explain_changed_line(
+    plane: Plane, caller: CurrentCaller, session: str, path: str, line: int, side: Side = "new", since: Since = None
+) -> Authors:
+    """The call that wrote a line of the diff, or on the `old` side removed it."""
+    async with reading.open_change(plane, caller, session, since) as change:
+        return await change.authors(change.require(path), side, line)
+
+
+@router.put("/{session}/viewed", status_code=204)
+async def mark_file_viewed(plane: Plane, caller: CurrentCaller, session: str, body: Viewed) -> None:
+    """Your own mark on a file. It is void once the file's diff changes."""
+    async with reading.open_change(plane, caller, session, body.since, expecting={body.version}) as change:
+        file = change.require(body.path)
+        if file.version != body.version:
+            raise Conflict("That file's diff has changed since you saw it. Look at it again.")
+        await change.set_viewed(file, body.viewed)
 
 
 @router.post("/{session}/comments", status_code=201)
 async def comment_on_change(plane: Plane, caller: CurrentCaller, session: str, body: Comment) -> Commented:
     """The agent hears of it with the next revision."""
-    return await review.comment(plane, caller, session, body.text, body.path, body.line)
+    return await review.comment(plane, caller, session, body.by(caller.id), body.since, body.commit)
 
 
 @router.post("/{session}/revise")

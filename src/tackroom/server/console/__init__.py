@@ -6,12 +6,12 @@ from tackroom.server.console import (
     admin,
     assets,
     audit,
-    changes,
     cost,
     inbox,
     oidc,
     people,
     projects,
+    review,
     sessions,
     sign_in,
     starting,
@@ -28,5 +28,5 @@ for part in (assets, sign_in, oidc):
     router.include_router(part.router)
 # With this scope a form's outcome is stored before the browser has its answer.
 _SIGNED_IN = [Depends(require_signed_in), Depends(carry_out_once, scope="function")]
-for part in (inbox, starting, sessions, changes, cost, projects, people, tokens, audit, admin):
+for part in (inbox, starting, sessions, review, cost, projects, people, tokens, audit, admin):
     router.include_router(part.router, dependencies=_SIGNED_IN)

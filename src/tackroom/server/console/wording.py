@@ -1,13 +1,9 @@
 """Values as the console words them. Each is a filter of its templates."""
 
-import json
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
-
-from markupsafe import Markup, escape
 
 from tackroom.control.auth.rights import Caller
 from tackroom.core.change_state import ChangeState
@@ -16,13 +12,11 @@ from tackroom.core.messages import without_attachments
 from tackroom.core.util.units import format_usd
 from tackroom.record.page.notes import of_check
 from tackroom.record.page.view import Note, Tone
+from tackroom.server.console.exactness import as_json, as_text, exact
 from tackroom.sessions.phrases import attempt_diff, attempt_ending, attempt_proof, is_install
 from tackroom.sessions.result import Result
 from tackroom.sessions.review.actions import explain
 
-_NOT_ASCII = re.compile(r"[^\n\t -~]")
-# Python counts these as printable, and yet they draw nothing.
-_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 _STANDINGS: dict[str, tuple[str, Tone]] = {
     "ready": ("queued", "info"),
     "interrupted": ("queued", "info"),
@@ -43,29 +37,6 @@ _OBSTACLES: dict[ChangeState, tuple[str, Tone]] = {
     "failing": ("fails on top of {target}", "bad"),
 }
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60))
-
-
-def _unseen(character: str) -> bool:
-    return not character.isprintable() or bool(_BLANK.match(character))
-
-
-def exact(text: str) -> Markup:
-    """Text that a person agrees to. What cannot be seen is spelled out, and marked to differ from a backslash."""
-
-    def spelled(found: re.Match[str]) -> str:
-        return f"<mark>{found[0].encode('unicode_escape').decode()}</mark>" if _unseen(found[0]) else found[0]
-
-    return Markup(_NOT_ASCII.sub(spelled, str(escape(text))))
-
-
-def as_json(value: Any) -> str:
-    """JSON that reads back as the same value, and hides nothing."""
-    text = json.dumps(value, indent=2, ensure_ascii=False)
-    return _NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1] if _unseen(found[0]) else found[0], text)
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else as_json(value)
 
 
 def headline(task: str) -> str:

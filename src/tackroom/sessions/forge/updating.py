@@ -28,8 +28,8 @@ from tackroom.sessions.forge.settling import record_merge
 from tackroom.sessions.result import Result
 from tackroom.sessions.review import changes, continuing
 from tackroom.sessions.review.pushing import plan_push
-from tackroom.sessions.review.status import branch_of
-from tackroom.sessions.review.updating import UpdateRequest, is_mid_work, plan_update
+from tackroom.sessions.review.status import branch_of, is_mid_work
+from tackroom.sessions.review.updating import UpdateRequest, plan_update
 
 
 async def update(

@@ -22,8 +22,8 @@ from tackroom.sessions.result import Result
 from tackroom.sessions.review import changes
 from tackroom.sessions.review.actions import require_allowed
 from tackroom.sessions.review.branch_upkeep import catch_up, is_stranded
-from tackroom.sessions.review.status import branch_of, has_change
-from tackroom.sessions.review.updating import Occasion, UpdateRequest, is_mid_work, plan_update
+from tackroom.sessions.review.status import branch_of, has_change, is_mid_work
+from tackroom.sessions.review.updating import Occasion, UpdateRequest, plan_update
 
 _ACTIONS: dict[Occasion, ReviewAction] = {"update": "update", "revision": "revise"}
 # A person who commits during every run would otherwise keep one command going for ever.

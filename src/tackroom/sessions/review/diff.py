@@ -1,5 +1,8 @@
 """The diff under review. Where a change can be merged, it is just what the merge will do to its target."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import KW_ONLY
 from pathlib import Path
 
 from tackroom.core.change_state import ChangeStatus
@@ -7,7 +10,8 @@ from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.updates import keeping_ours
 from tackroom.core.util.text import plural
-from tackroom.core.workspace import Base, FileChange
+from tackroom.core.workspace import Base, FileChange, Snapshot
+from tackroom.journal.state.change import Round
 from tackroom.journal.state.session import State
 from tackroom.runtime.git import diffs
 from tackroom.runtime.git.command import Blob, Git
@@ -29,43 +33,68 @@ class ChangeDiff:
     patch: bytes
 
 
+@frozen
+class Comparison:
+    """Two trees to compare, which may exist only in `git`, a scratch repository. Made by `comparing`."""
+
+    status: ChangeStatus
+    _: KW_ONLY
+    git: Git
+    old: str
+    new: str
+    # The session's own work, which `new` holds, is what lies between these two snapshots of the store.
+    store: SnapshotStore
+    origin: Snapshot
+    snapshot: Snapshot
+
+
 def diff_of_change(
     home: Path, state: State, *, root: Path | None = None, since: int | None = None, binary: bool = False
 ) -> ChangeDiff:
-    """Compare a change with its target, or with an earlier round. With `binary`, `git apply` takes the patch.
+    """With `binary`, `git apply` takes the patch."""
+    with comparing(home, state, root, since) as found:
+        files = diffs.file_changes(found.git, found.old, found.new, renames=True)
+        return ChangeDiff(
+            found.status, files, diffs.patch(found.git, found.old, found.new, binary=binary, renames=True)
+        )
+
+
+@contextmanager
+def comparing(home: Path, state: State, root: Path | None, since: int | None) -> Iterator[Comparison]:
+    """Compare a change with its target, or with an earlier round.
 
     One that is unfinished, conflicting or already merged is compared with its own base.
     """
     base = base_in(state, root)
     store = SnapshotStore.existing(home, base)
+    rounds = state.delivery.rounds
+    origin = base.snapshot
     snapshot = state.workspace.snapshot
     assert snapshot
-    with view_of(home, base) as view:
+    if since is not None and not 1 <= since <= len(rounds):
+        raise UsageError(f"There is no round {since}. This change has {plural(len(rounds), 'round')}, from 1.")
+    with ExitStack() as stack:
+        view = stack.enter_context(view_of(home, base))
         inspection = inspect(state, view)
         status = inspection.status
         trial = inspection.trial
+        if since is None and view and trial and not trial.conflicts and status.target_commit:
+            space = view.space
+            old, new = _readable(view, state, base, status.target_commit, trial.tree)
+        else:
+            space = stack.enter_context(merge_space(store, None))
+            if since is None and status.state == "merged" and snapshot.tree == origin.tree and rounds:
+                origin = rounds[-1].origin
+                snapshot = rounds[-1].snapshot
+            old = origin.tree if since is None else _on_base(space, rounds[since - 1], origin)
+            new = snapshot.tree
+        yield Comparison(status, git=space.private, old=old, new=new, store=store, origin=origin, snapshot=snapshot)
 
-        def between(git: Git, old: str, new: str) -> ChangeDiff:
-            files = diffs.file_changes(git, old, new, renames=True)
-            return ChangeDiff(status, files, diffs.patch(git, old, new, binary=binary, renames=True))
 
-        if since is not None:
-            rounds = state.delivery.rounds
-            if not 1 <= since <= len(rounds):
-                raise UsageError(f"There is no round {since}. This change has {plural(len(rounds), 'round')}, from 1.")
-            earlier = rounds[since - 1]
-            with merge_space(store, None) as space:
-                # That round goes on top of today's base first, so that what the target has gained is not news.
-                moved = space.merge_trees(
-                    origin=earlier.origin.tree, ours=earlier.snapshot.tree, theirs=base.snapshot.tree
-                )
-                return between(space.private, _without_markers(space, moved), snapshot.tree)
-        if view and trial and not trial.conflicts and status.target_commit:
-            return between(view.space.private, *_readable(view, state, base, status.target_commit, trial.tree))
-        if status.state == "merged" and snapshot.tree == base.snapshot.tree and state.delivery.rounds:
-            last = state.delivery.rounds[-1]
-            return between(store.git, last.origin.tree, last.snapshot.tree)
-        return between(store.git, base.snapshot.tree, snapshot.tree)
+def _on_base(space: MergeSpace, earlier: Round, base: Snapshot) -> str:
+    """An earlier round on top of today's base, so that what the target has gained is not news."""
+    moved = space.merge_trees(origin=earlier.origin.tree, ours=earlier.snapshot.tree, theirs=base.tree)
+    return _without_markers(space, moved)
 
 
 def _without_markers(space: MergeSpace, merged: TrialMerge) -> str:

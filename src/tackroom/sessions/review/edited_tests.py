@@ -46,15 +46,21 @@ def _weakening(state: State) -> CheckResult | None:
     return next((each for each in results if each.kind == "original_tests" and each.outcome == "failed"), None)
 
 
+def edited_paths(state: State, files: Sequence[FileChange]) -> tuple[str, ...]:
+    """The files of a change that needs review which a person must read."""
+    checked = state.verdict.checked
+    named = set(checked.proof.test_edits if checked and checked.proof else ())
+    changed = tuple(file.path for file in files)
+    # Source can silence a test too. Where the proof names no file, nothing may be left out.
+    return tuple(path for path in changed if path in named) or changed
+
+
 def edited_tests(state: State, files: Sequence[FileChange], diff: bytes) -> EditedTests | None:
     """The edits to show, or None unless the change needs review. `files` and `diff` are the whole change."""
     if not needs_review(state):
         return None
     assert state.verdict.checked and state.workspace.snapshot
-    named = set(state.verdict.checked.proof.test_edits if state.verdict.checked.proof else ())
-    changed = tuple(file.path for file in files)
-    # Source can silence a test too. Where the proof names no file, nothing may be left out.
-    paths = tuple(path for path in changed if path in named) or changed
+    paths = edited_paths(state, files)
     shown = diff_of(set(paths), files, diff.decode(errors="replace"))
     weakening = _weakening(state)
     return EditedTests(state.workspace.snapshot.tree, paths, shown, weakening.output if weakening else "")

@@ -45,6 +45,11 @@ def has_change(state: State) -> bool:
     return bool(base and state.workspace.snapshot and state.workspace.snapshot.tree != base.snapshot.tree)
 
 
+def is_mid_work(state: State) -> bool:
+    """Whether calls or attempts are under way, whose files must not change under them."""
+    return bool(state.calls or (state.config.attempts and state.status != "finished"))
+
+
 def base_in(state: State, root: Path | None) -> Base:
     """The session's base, with its project at `root`. A server names its own clone, since a worker's is elsewhere."""
     base = state.base
@@ -223,6 +228,8 @@ def _status(state: State, name: ChangeState) -> ChangeStatus:
     branch = branch_of(state)
     reviewed = state.review.reviewed
     actions = ACTIONS[name]
+    if is_mid_work(state) or (state.config.served and state.status == "running"):
+        actions = tuple(action for action in actions if action != "update")
     if state.base.kind != "commit":
         # Uncommitted work and a plain directory have no history to merge into. Their change is applied.
         actions = tuple(action for action in actions if action not in ("merge", "check"))

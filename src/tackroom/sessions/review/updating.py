@@ -38,6 +38,7 @@ from tackroom.sessions.review.status import (
     change_branch,
     inspect,
     is_in,
+    is_mid_work,
     squashed_round,
 )
 from tackroom.sessions.storage.snapshot_packs import held_by_update
@@ -65,11 +66,6 @@ class UpdateRequest:
     takes_target: bool = True
     # A message follows, whatever the occasion.
     before_message: bool = False
-
-
-def is_mid_work(state: State) -> bool:
-    """Whether calls or attempts are under way, whose files must not change under them."""
-    return bool(state.calls or (state.config.attempts and state.status != "finished"))
 
 
 async def plan_update(

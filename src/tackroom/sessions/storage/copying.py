@@ -50,6 +50,7 @@ _TABLES = {
     "notices": "session, seq, webhook",
     "submissions": "key",
     "switches": "name",
+    "viewed_files": "session, person, since, file",
 }
 _AT_A_TIME = 200
 

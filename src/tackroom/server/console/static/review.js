@@ -1,21 +1,23 @@
-// The page of a change.
+// The page of a change. Without this, each of its links and forms leads to a page that shows the same.
+import { followComments } from "./review-comments.js";
+import { followFiles } from "./review-files.js";
+import { followNavigation } from "./review-navigation.js";
 
-function placeComments(box) {
-  const fields = box.querySelector("form").elements;
-  document.addEventListener("click", (event) => {
-    const link = event.target.closest("[data-comment], [data-dismiss]");
-    if (!link) return;
-    event.preventDefault();
-    box.hidden = link.matches("[data-dismiss]");
-    if (box.hidden) return;
-    const place = new URL(link.href).searchParams;
-    fields.path.value = link.closest(".file").dataset.path;
-    fields.file.value = place.get("file");
-    fields.line.value = place.get("line") ?? "";
-    link.parentElement.after(box);
-    fields.text.focus();
+/** A merge or a check can take minutes, during which the browser shows this page. */
+function showWork() {
+  const working = document.getElementById("working");
+  document.addEventListener("submit", (event) => {
+    if (!event.target.dataset.working) return;
+    working.textContent = event.target.dataset.working;
+    working.hidden = false;
+  });
+  addEventListener("pageshow", (event) => {
+    if (event.persisted) working.hidden = true;
   });
 }
 
-const box = document.getElementById("comment");
-if (box) placeComments(box);
+for (const each of document.querySelectorAll("[data-scripted]")) each.hidden = false;
+followFiles();
+followComments();
+followNavigation();
+showWork();
