@@ -74,8 +74,11 @@ def test_a_text_that_outlasts_the_highlighter_is_shown_plain_and_tried_once(monk
 
 
 def test_every_line_can_be_reached_and_the_merge_counts_what_was_not_shown(server, admin):
-    edits = "sed -i 's/^line 50$/fifty/' a.txt; seq 800000 > big.txt; rm b; ln -s a.txt b; printf '++ x' > 'z\nz'"
+    edits = (
+        "sed -i 's/^line 50$/fifty/' a.txt; seq -f %0100g 50000 > big.txt; rm b; ln -s a.txt b; printf '++ x' > 'z\nz'"
+    )
     edits += "; printf 'GIF89a\\0; rm -r ~' > run.sh; head -c 17000000 /dev/zero > huge"
+    edits += "; head -c 600000 /dev/zero | tr '\\0' x > long"
     project = server.project(shell(edits), say("Done."), files={"a.txt": NUMBERS, "b": "file\n"})
     path = f"/changes/{server.admin.run(project)['session']}"
 
@@ -87,13 +90,14 @@ def test_every_line_can_be_reached_and_the_merge_counts_what_was_not_shown(serve
     assert lines_in(admin.get(link_in(page, "Show 46 unchanged lines")))[0] == ("kept", "n1", "line 1")
     assert "It was a plain file, and is now a symbolic link." in alone("b").text
     assert "is binary, so it is not shown" in alone("run.sh").text
+    assert "A line is cut after 500,000 characters" in alone("long").text
     assert "over the limit of 16 MiB" in alone("huge").text
-    assert lines_in(admin.get(link_in(alone("big.txt"), "Show the next part")))[0][2] == str(PART_ROWS + 1)
-    assert lines_in(alone("big.txt", start=799_999)) == [("added", "n800000", "800000")]
+    assert lines_in(admin.get(link_in(alone("big.txt"), "Show the next part")))[0][2] == f"{PART_ROWS + 1:0100}"
+    assert lines_in(alone("big.txt", start=49_999)) == [("added", "n50000", f"{50_000:0100}")]
     # This one lies past the 4 MiB of the API's whole diff.
     assert lines_in(alone("z\nz")) == [("added", "n1", "++ xno newline at the end")]
     assert server.admin.get(f"{path}/file", path="z\nz")["diff"].endswith("+++ x\n\\ No newline at end of file\n")
-    assert '<p id="unshown" class="caution warn toned" data-count="4">' in admin.get(path).text
+    assert '<p id="unshown" class="caution warn toned" data-count="5">' in admin.get(path).text
 
     version = version_of(server, path, "z\nz")
     fields = fields_of(alone("z\nz", comment="n1").text, f"on-{version}-n1")

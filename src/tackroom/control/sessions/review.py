@@ -28,6 +28,7 @@ from tackroom.core.errors import ChangeMoved, SessionBusy, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.messages import Image
 from tackroom.core.util.line_anchors import anchor_of
+from tackroom.core.util.text import plural
 from tackroom.core.workspace import FileChange
 from tackroom.journal.events import Commented, Rechecked, UserSaid
 from tackroom.journal.log import Journal
@@ -108,6 +109,11 @@ async def get(plane: ControlPlane, caller: Caller, name: str, since: int | None 
         edits = replace(edits, diff=encoded[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=False)
     if edits and set(edits.paths).intersection(summary.withheld):
         edits = replace(edits, diff_is_whole=False)
+    if summary.withheld:
+        warning = (
+            f"The rules deny reading {plural(len(summary.withheld), 'file')}, so only added lines are shown there."
+        )
+        summary = replace(summary, session=replace(summary.session, warnings=[*summary.session.warnings, warning]))
     is_whole = len(patch) <= DIFF_BYTES and not summary.withheld
     return replace(
         summary, diff=patch[:DIFF_BYTES].decode(errors="replace"), diff_is_whole=is_whole, edited_tests=edits

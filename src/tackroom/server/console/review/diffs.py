@@ -1,4 +1,4 @@
-"""A change's files as the page draws them. Nothing is cut: what one answer has no room for is a link to the next."""
+"""A change's files as the page draws them. What one answer has no room for is a link to the next."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ from tackroom.sessions.review.reading.history import ReviewStep
 from tackroom.sessions.review.reading.lines import FileLines, Row
 
 CONTEXT = 3
-# What one answer holds of one file. A line is never divided.
+# What one answer holds of one file. A line that is longer by itself is cut.
 PART_ROWS = 1000
 PART_CHARACTERS = 500_000
 _MODES = {b"100644": "a plain file", b"100755": "a program", b"120000": "a symbolic link", b"160000": "a submodule"}
@@ -131,11 +131,15 @@ def bodies_of(
             sources[file.version, "old"] = source_of(file.change.paths[0], lines.sides["old"], old)
             sources[file.version, "new"] = source_of(file.path, lines.sides["new"], new)
         has_form = file.form in ("text", "same") or len(body.images) == len(file.blobs)
-        body.is_readable = has_form and not file.is_withheld
+        body.is_readable = has_form and not file.is_withheld and not (lines and _has_cut_lines(lines))
     syntax = syntax_of(list(sources.values()))
     for version, lines in every.items():
         _draw(bodies[version], lines, syntax[sources[version, "old"]], syntax[sources[version, "new"]])
     return bodies
+
+
+def _has_cut_lines(lines: FileLines) -> bool:
+    return any(max(map(len, side), default=0) > PART_CHARACTERS for side in lines.sides.values())
 
 
 def _remarks(file: ComparedFile, lines: FileLines | None) -> Iterator[str]:
@@ -147,6 +151,8 @@ def _remarks(file: ComparedFile, lines: FileLines | None) -> Iterator[str]:
         yield f"It is {modes[0]}."
     if lines and lines.is_crlf:
         yield "Its lines end with CRLF."
+    if lines and _has_cut_lines(lines):
+        yield f"A line is cut after {PART_CHARACTERS:,} characters, which is the limit."
     if lines and not lines.size:
         yield "It is empty."
 
@@ -248,4 +254,4 @@ def _draw(body: FileBody, lines: FileLines, old: list[list[Style]], new: list[li
         elif row.partner is not None:
             styles = [*styles, *words(row.text, row.partner)[0]]
         text = row.text.removesuffix("\r") if lines.is_crlf and not line.lacks_newline else row.text
-        line.html = as_written(text, styles=styles, starts_file=number == 1)
+        line.html = as_written(text[:PART_CHARACTERS], styles=styles, starts_file=number == 1)

@@ -7,6 +7,7 @@ from tackroom.record.record import Record
 from tackroom.record.why import Authors, authors_of
 from tackroom.runtime.git.authorship import origins
 from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.diffs import differing
 from tackroom.sessions.review.diff import Comparison
 from tackroom.sessions.review.reading.files import ComparedFile
 from tackroom.sessions.review.reading.lines import FileLines, split_lines
@@ -26,14 +27,19 @@ def authors_of_line(
         return authors_of(record, removal) if removal else Authors([], note=_NOT_REMOVED)
     snapshot = comparison.snapshot
     journalled = {each.snapshot.commit for each in saved}
-    # Where the target has renamed the file, the session knows it by another name.
-    is_known = any(file.path in each.paths for each in saved)
-    only = [file.raw_path] if is_known else None
+    only = [file.raw_path]
+    if not any(file.path in each.paths for each in saved):
+        # The target may have renamed the file. The session then knows it by a name that the diff does not have.
+        own = comparison.store.differing(comparison.origin.tree, snapshot.tree)
+        only = list(set(own).difference(differing(comparison.git, comparison.old, comparison.new)))
+    blob = file.blobs["new"].id.decode()
+    is_added = any(lines.position_of(side, number) in span for span in lines.changed)
     content = [line.encode(errors="surrogateescape") for line in lines.sides["new"]]
     for mapped in origins(comparison.store, comparison.origin, snapshot, snapshot.tree, journalled, only):
-        if is_known or mapped.runs:
-            origin = origin_in_file(mapped, file.blobs["new"].id.decode(), lambda: content, number)
-            if origin:
+        # In another version of the file a line is found by its text, which one of the target's own may share.
+        if blob == mapped.blob or is_added:
+            origin = origin_in_file(mapped, blob, lambda: content, number)
+            if origin and (mapped.path == file.path or not origin.by_file):
                 return authors_of(record, origin)
     return Authors([], note=_NOT_BY_A_CALL)
 
