@@ -92,6 +92,8 @@ def test_typed_comments_are_sent_along_and_stay_in_place_through_a_round(server,
     for name in ("b.txt", "a.py"):
         file_of(page, name).get_by_role("button", name="Viewed").click()
     expect(page.locator("#progress")).to_have_text("2/2 viewed")
+    page.reload()
+    expect(page.get_by_role("textbox", name="Comment on removed line 30")).to_have_value("Keep it")
     project.push({"theirs.txt": "from main\n", "a.py": f"{CODE}theirs = 1\n"})
     page.get_by_role("button", name="Send back with 3 comments").click()
     for words in ("a.py:10: Moves", "a.py:20: Changes", "a.py, removed line 30 `value_30 = compute(30)`: Keep it"):
@@ -103,7 +105,7 @@ def test_typed_comments_are_sent_along_and_stay_in_place_through_a_round(server,
     expect(code.locator("[id$='-n11'] + .thread")).to_contain_text("Moves")
     expect(code.locator("[id$='-o30'] + .thread")).to_contain_text("Keep it")
     expect(code.locator(".comment", has_text="outdated")).to_contain_text("value_20 = b(20)")
-    expect(page.locator("[data-comment-form], .unsent textarea")).to_have_count(0)
+    expect(page.locator("[data-comment-form], #unsent textarea")).to_have_count(0)
 
     link(page, "Since your review of round 1").click()
     expect(page.locator(".line.added code")).to_have_text(["import c", "value_20 = c(20)"])
