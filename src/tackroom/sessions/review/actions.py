@@ -21,6 +21,9 @@ def require_allowed(
     if action not in status.actions and not is_forced:
         if action == "reopen" and status.state != "merged":
             raise ChangeMoved(f"The change of session {session} is not rejected, so there is nothing to reopen.")
+        if action == "update" and status.state == "unfinished":
+            doing = "is running" if state.status == "running" else "is in the middle of its work"
+            raise ChangeMoved(f"Session {session} {doing}, so its files cannot change now. Let it finish first.")
         raise ChangeMoved(f"The change of session {session} {explain(status)}", *next_steps(state, status, action))
     require_seen(state, status, seen)
 
