@@ -95,6 +95,9 @@ def test_typed_comments_are_sent_along_and_stay_in_place_through_a_round(server,
     page.reload()
     expect(page.get_by_role("textbox", name="Comment on removed line 30")).to_have_value("Keep it")
     project.push({"theirs.txt": "from main\n", "a.py": f"{CODE}theirs = 1\n"})
+    page.route("**/comments", lambda route: route.fulfill(status=503), times=1)
+    page.get_by_role("button", name="Send back with 3 comments").click()
+    expect(code.get_by_role("alert")).to_contain_text("Try again")
     page.get_by_role("button", name="Send back with 3 comments").click()
     for words in ("a.py:10: Moves", "a.py:20: Changes", "a.py, removed line 30 `value_30 = compute(30)`: Keep it"):
         expect(page.locator("#timeline")).to_contain_text(words)
@@ -118,7 +121,7 @@ def test_typed_comments_are_sent_along_and_stay_in_place_through_a_round(server,
     page.reload()
     expect(page.locator("#change-state")).to_contain_text(f"merged by {person.principal}")
     expect(page.locator("#decided")).to_have_text(re.compile(r"Merged .*, on \d{4}-.* UTC, as \w{12}"))
-    assert seen.complaints == []
+    assert [each for each in seen.complaints if "503" not in each] == []
 
 
 def test_a_line_leads_to_the_call_that_wrote_it_with_its_reason_and_approver(server, visit):
