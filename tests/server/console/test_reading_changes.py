@@ -17,6 +17,7 @@ from tackroom.sessions.review.reading.lines import FileLines
 from tackroom.testing import call, say, shell
 from tests.server.console.visitors import Visitor, alert_in, fields_of
 from tests.support.pictures import picture
+from tests.support.repos import git
 from tests.support.serving import script_text
 
 NUMBERS = "".join(f"line {number}\n" for number in range(1, 101))
@@ -45,13 +46,13 @@ def link_in(answer, words):
 
 def test_the_rows_of_any_two_files_add_up_to_both(tmp_path):
     init_repository(tmp_path / "git", "sha1")
-    git = Git.private(tmp_path / "git")
+    scratch = Git.private(tmp_path / "git")
     chance = random.Random(1)
     pieces = [b"a\n", b"b\n", b"\n", b"c\r\n", b"@@ -1 +1 @@\n", b"diff --git a/1\n", b"\xe9", b"\x0c\n"]
     texts = [b"", *(b"".join(chance.choices(pieces, k=chance.randrange(1, 25))) for _ in range(20))]
-    ids = {text: git.run("hash-object", "-w", "--stdin", data=text).strip() for text in texts}
+    ids = {text: scratch.run("hash-object", "-w", "--stdin", data=text).strip() for text in texts}
     pairs = [(old, new) for old in texts for new in texts]
-    for (old, new), hunks in zip(pairs, hunks_between(git, [(ids[a], ids[b]) for a, b in pairs]), strict=True):
+    for (old, new), hunks in zip(pairs, hunks_between(scratch, [(ids[a], ids[b]) for a, b in pairs]), strict=True):
         lines = FileLines(old, new, hunks)
         rows = list(lines.rows(range(lines.size)))
         for side in ("old", "new"):
@@ -172,6 +173,22 @@ def test_a_form_from_an_older_page_does_nothing(server, admin):
     assert admin.get(f"{path}/files/{version}").status_code == 409
     steps = [step["action"] for step in server.admin.get(path)["history"] if step["by"] != colleague.principal]
     assert steps == ["delivered", "delivered"]
+
+
+def test_a_line_that_was_moved_or_whose_file_the_target_has_renamed_still_leads_to_its_call(server):
+    moved = "a_line_that_is_long_enough_for_blame_to_follow_it_when_it_moves = 1"
+    edits = f"sed -i '/{moved}/d' a.txt; echo '{moved}' >> a.txt", "sed -i '/^line 7$/d; s/^line 9$/nine/' b.txt"
+    files = {"a.txt": f"{moved}\n{NUMBERS.upper()}", "b.txt": NUMBERS}
+    project = server.project(*map(shell, edits), say("Done."), files=files)
+    path = f"/changes/{server.admin.run(project)['session']}/why"
+    git(project.clone, "mv", "b.txt", "c.txt")
+    project.push({"other.txt": "moved\n"})
+
+    def steps(name, side, line):
+        return [each["step"] for each in server.admin.get(path, path=name, side=side, line=line)["calls"]]
+
+    assert [steps("a.txt", "old", 1), steps("a.txt", "new", 101)] == [[1], [1]]
+    assert [steps("c.txt", "old", 7), steps("c.txt", "new", 8), steps("c.txt", "new", 1)] == [[2], [2], []]
 
 
 def test_a_refused_push_is_explained_and_a_waiting_change_offers_no_update(server, admin):

@@ -164,6 +164,7 @@ def test_text_of_any_script_and_images_are_shown_as_they_are(server, visit, tmp_
     honest = ["こんにちは\u3000世界", "Bonjour\u00a0!", 'f("می\u200cخواهم", 12, "سلام")', "👨\u200d👩\u200d👧 ❤\ufe0f"]
     svg = '<svg xmlns="http://www.w3.org/2000/svg" width="7" height="7"><script>alert(1)</script></svg>\n'
     written = {"a.txt": "".join(f"{line}\r\n" for line in honest), "b.txt": "user\u202e\n", "c.svg": svg}
+    written["d.txt"] = "\ufeffone\r\ntwo\n"
     script = reply(*(call("write", path=name, content=text) for name, text in written.items()))
     files = {"logo.png": picture((40, 30)), "new.png": picture((80, 30))}
     project = server.project(script, shell("cp new.png logo.png"), say("Done."), files=files)
@@ -188,6 +189,9 @@ def test_text_of_any_script_and_images_are_shown_as_they_are(server, visit, tmp_
         first_half, second_half, number, last_word = lines.nth(2).evaluate(edges)
         assert 0 < second_half < first_half < number < last_word, (sign, lines.nth(2).evaluate(edges))
 
+    labels = file_of(page, "d.txt").locator(".nonprinting")
+    expect(labels).to_have_text(["BOM", "CR"])
+    assert labels.last.bounding_box()["width"] > 10
     for image, width in zip(page.locator(".images img").all(), (7, 40, 80), strict=True):
         image.scroll_into_view_if_needed()
         expect(image).to_have_js_property("naturalWidth", width)

@@ -64,8 +64,8 @@ _RTL_WORDS = re.compile(_RTL_WORD)
 _RTL_PHRASE = re.compile(f"{_RTL_WORD}(?:[ \u00a0«»]+{_RTL_WORD})*")
 # After a backslash, a carriage return keeps a command from going on in the next line.
 _LINE_ENDING = re.compile(r"(?<![\\\r\s])[ \t]*(\r)(?=\n|\Z)|^[ \t]*(\r)(?=\n|\Z)", re.MULTILINE)
-_CARRIAGE_RETURN = '<span class="unseen" title="This line ends with a carriage return">CR</span>'
-_BYTE_ORDER_MARK = '<span class="unseen" title="The file begins with a byte order mark">BOM</span>'
+_CARRIAGE_RETURN = '<span class="nonprinting" title="This line ends with a carriage return">CR</span>'
+_BYTE_ORDER_MARK = '<span class="nonprinting" title="The file begins with a byte order mark">BOM</span>'
 
 
 def deceptive(text: str, *, strict: bool) -> set[int]:

@@ -18,7 +18,7 @@ class FilePair:
     """A changed file, with its entries in both trees."""
 
     change: FileChange
-    raw_path: bytes
+    raw_paths: tuple[bytes, ...]
     old: Blob | None
     new: Blob | None
 
@@ -61,7 +61,7 @@ def file_pairs(git: Git, old: str, new: str, *, renames: bool) -> list[FilePair]
         change = FileChange(display_text(paths[-1]), status or "modified", added, removed, old_path)
         before = None if status == "added" else Blob(old_mode, old_id)
         after = None if status == "deleted" else Blob(new_mode, new_id)
-        pairs.append(FilePair(change, paths[-1], before, after))
+        pairs.append(FilePair(change, tuple(paths), before, after))
     return pairs
 
 

@@ -1,6 +1,7 @@
 """The files of a comparison. Their content is read only when it is asked for, and only by way of one of them."""
 
 import json
+import os
 import posixpath
 from collections.abc import Callable, Sequence
 from typing import Literal
@@ -36,7 +37,7 @@ class ComparedFile:
     """
 
     change: FileChange
-    raw_path: bytes
+    raw_paths: tuple[bytes, ...]
     version: str
     blobs: dict[Side, Blob]
     sizes: dict[Side, int]
@@ -72,7 +73,7 @@ def files_of(comparison: Comparison, is_denied: Callable[[str], bool]) -> list[C
         files.append(
             ComparedFile(
                 change=pair.change,
-                raw_path=pair.raw_path,
+                raw_paths=pair.raw_paths,
                 version=digest(json.dumps(facts))[:24],
                 blobs=blobs,
                 sizes={side: sizes.get(blob.id, 0) for side, blob in blobs.items()},
@@ -117,7 +118,7 @@ def images_of(git: Git, file: ComparedFile) -> dict[Side, tuple[str, bytes]]:
 
 def patch_of(comparison: Comparison, files: Sequence[ComparedFile], only: ComparedFile | None = None) -> bytes:
     """The patch of all the comparison's `files`, or of one. A withheld file has only its headers and added lines."""
-    paths = only.change.paths if only else ()
+    paths = list(map(os.fsdecode, only.raw_paths)) if only else []
     patch = diffs.patch(comparison.git, comparison.old, comparison.new, binary=False, renames=True, paths=paths)
     listed = [only] if only else files
     if not any(file.is_withheld for file in listed):
