@@ -70,6 +70,10 @@ def test_the_api_the_console_the_scheduler_and_triggers_send_no_statement_from_t
         assert waiting["pending"][0]["id"] in visitor.get("/").text
         admin.approve(waiting)
         assert list(admin.events(session))[-1][2]["status"] == "finished"
+        version = admin.get(f"/changes/{session}/file", path="a")["version"]
+        for viewed in (True, True, False):
+            admin.put(f"/changes/{session}/viewed", path="a", version=version, viewed=viewed)
+            assert admin.get(f"/changes/{session}/file", path="a")["is_viewed"] == viewed
         assert admin.merge(session)["review"] == "merged"
         eventually(lambda: receiver.seen, "a notification")
         eventually(lambda: sql(server.database, "UPDATE schedules SET fired = 0 RETURNING 1"), "the schedule")
