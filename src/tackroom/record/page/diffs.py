@@ -70,7 +70,7 @@ def _by_pair(lines: Iterator[str], headers: dict[str, Trees]) -> dict[Trees, lis
     file = FileDiff("")
     room = 0
     try:
-        for kind, line, _, _ in parse_patch(lines):
+        for kind, line, old, new in parse_patch(lines):
             if line in headers:
                 files = found.setdefault(headers[line], [])
                 room = PAIR_LINES
@@ -87,6 +87,8 @@ def _by_pair(lines: Iterator[str], headers: dict[str, Trees]) -> dict[Trees, lis
                 elif kind == "removed":
                     file.removed += 1
                 if room and len(file.lines) < FILE_LINES:
+                    if 1 in (old, new):
+                        file.first_lines.add(len(file.lines))
                     file.lines.append(storable(line))
                     room -= 1
                 else:

@@ -39,6 +39,8 @@ class FileDiff:
     # Each starts as a patch's does.
     lines: list[str] = field(default_factory=list)
     left_out: int = 0
+    # The places among `lines` of those that begin the old file or the new one, where a byte order mark is in place.
+    first_lines: set[int] = field(default_factory=set)
 
 
 @dataclass(slots=True)
