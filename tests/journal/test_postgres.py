@@ -123,6 +123,7 @@ DROP TABLE drivers, packs, jobs, delegations, wakes, memories, memory_operations
 DROP TABLE forges, forge_work, forge_requests, deliveries, contexts, deltas;
 DROP TABLE submissions, searchable; ALTER TABLE sessions DROP COLUMN unindexed;
 ALTER TABLE ledger DROP COLUMN estimated_nano_usd;
+DROP TABLE viewed_files;
 DROP FUNCTION announce_delta, announce_event, announce_job, leave_wake CASCADE;
 ALTER TABLE sessions DROP COLUMN pool; ALTER TABLE events DROP COLUMN blob_names;
 ALTER TABLE served ADD COLUMN todo text, ADD COLUMN held text; CREATE INDEX served_to_do ON served (number);

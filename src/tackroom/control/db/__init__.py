@@ -14,6 +14,7 @@ from tackroom.control.db.sign_in_limits import SignInLimitRepository
 from tackroom.control.db.sso import SsoRepository
 from tackroom.control.db.submissions import SubmissionRepository
 from tackroom.control.db.tokens import TokenRepository
+from tackroom.control.db.viewed_files import ViewedFileRepository
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.storage.queue import JobQueue
 
@@ -37,3 +38,4 @@ class Repositories:
         self.sso = SsoRepository(store)
         self.submissions = SubmissionRepository(store)
         self.tokens = TokenRepository(store)
+        self.viewed_files = ViewedFileRepository(store)
