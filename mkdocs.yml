@@ -115,6 +115,7 @@ nav:
       - Teams and deployment:
           - guides/server.md
           - guides/console.md
+          - guides/console-review.md
           - guides/remote-cli.md
           - guides/roles.md
           - guides/sso.md
