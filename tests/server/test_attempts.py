@@ -36,6 +36,13 @@ def test_attempts_are_approved_revised_shown_and_merged_as_one_session(server):
     assert project.read("a.txt") == "2"
 
 
+def test_a_message_that_waits_is_on_an_attempts_approval_once(server):
+    project = server.project(*LARGE, agent={"permissions": {"ask": ["shell"]}})
+    session = server.admin.run(project, attempts=2)["session"]
+    server.admin.post(f"/sessions/{session}/messages", text="STOP")
+    assert [each["queued"] for each in server.admin.at_rest(session)["pending"]] == [["STOP"], ["STOP"]]
+
+
 def test_the_command_asks_a_server_for_attempts_and_for_an_answer(server, tmp_path):
     project = server.project(*LARGE, files={"small.json": SMALL})
     os.environ.update(TACKROOM_SERVER=server.url, TACKROOM_TOKEN=server.admin.token)

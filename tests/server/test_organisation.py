@@ -7,6 +7,7 @@ from tackroom.control.policy.organisation import read_organisation
 from tackroom.core.errors import UsageError
 from tackroom.core.model import Price, Usage
 from tackroom.testing import reply, say, shell
+from tests.server.console.visitors import Visitor, alert_in
 from tests.support.command import eventually
 from tests.support.servers import serving
 from tests.support.serving import running_server
@@ -102,6 +103,24 @@ def test_budgets_hold_across_sessions_and_a_lower_one_stops_a_running_session(go
     assert (stopped["status"], stopped["reason"]) == ("paused", "budget")
     ada.post(f"/sessions/{second['session']}/resume")
     assert ada.at_rest(second["session"])["status"] == "finished"
+
+
+@pytest.mark.parametrize("attempts", [1, 2])
+def test_a_session_that_paused_at_the_organisations_budget_resumes_with_its_own_once_that_is_raised(governed, attempts):
+    project = governed.project(say("Done."), price=Price(1, 1))
+    ada = governed.person(("operator", project.name))
+    rule(governed, budgets={"projects": {project.name: {"day": 0}}})
+    session = ada.run(project, budget=5, attempts=attempts)["session"]
+    visitor = Visitor(governed, ada.principal)
+    assert "is used up" in alert_in(visitor.submit("/", f"resume-{session}"))
+
+    rule(governed, budgets={"projects": {project.name: {"day": 100}}})
+    ada.run(project)
+    assert "Paused at a shared budget" in visitor.get("/").text
+    assert visitor.submit("/", f"resume-{session}").status_code == 303
+    done = ada.at_rest(session)
+    assert (done["status"], done["limits"]["budget"]) == ("finished", 5)
+    visitor.http.close()
 
 
 def test_an_update_that_no_budget_is_left_for_is_refused_and_the_change_can_still_be_merged(governed):

@@ -163,7 +163,10 @@ def result_of(state: State, *, driven: bool, below: Sequence[Pending] = ()) -> R
     `driven` says whether a process holds the session's lock. `below` is what its children wait for.
     """
     queued = _queued(state)
-    pending = [*pending_of(state), *(replace(item, queued=queued + item.queued) for item in below)]
+    pending = pending_of(state)
+    for item in below:
+        # Each attempt has a copy of its session's messages.
+        pending.append(replace(item, queued=(*queued, *(text for text in item.queued if text not in queued))))
     status = _status(state, pending, driven)
     stopped = state.stopped if state.stopped and state.stopped.status == status else None
     checked = state.verdict.checked if status == "finished" else None

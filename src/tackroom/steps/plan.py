@@ -127,6 +127,8 @@ def stop_while_blocked(state: State) -> Stop:
     if waiting := state.waiting(state.now):
         return Stop("waiting", waiting[0][1].kind)
     report = min((call.report for call in state.open_calls if call.report), key=lambda each: each.status != "waiting")
+    if report.reason == "budget":
+        return Stop(report.status, report.reason, report.text or None)
     return Stop(report.status, report.reason)
 
 

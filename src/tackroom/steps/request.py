@@ -27,7 +27,7 @@ from tackroom.journal.delta_writer import DeltaWriter
 from tackroom.journal.events import Event, Halted, RequestFailed, RequestStarted
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.deltas import DeltaKind
-from tackroom.journal.storage.ledger import OverBudget
+from tackroom.journal.storage.ledger import ORGANISATION_BUDGET_RAN_OUT, OverBudget
 from tackroom.steps.retries import RetryPolicy, wait_to_retry
 from tackroom.steps.run import Run
 
@@ -219,7 +219,9 @@ async def start_request(
             await next(iter(run.requests_in_flight)).wait()
             continue
         if plan is None:
-            await journal.append(Halted("budget"))
+            fits_own = reserve(info, size, await journal.store.ledger.left_in((state.id, *state.ancestors)))
+            detail = ORGANISATION_BUDGET_RAN_OUT if fits_own and state.config.served else ""
+            await journal.append(Halted("budget", detail))
             return None
         with_schema = purpose == "reply" and state.config.contract.output is not None and not state.config.guest
         max_output, reserved = plan

@@ -10,6 +10,7 @@ from tackroom.control.policy.admission import admit, admit_run, open_budget_acco
 from tackroom.core.config.agent import AgentConfig
 from tackroom.journal.events import Halted, Revoked
 from tackroom.journal.log import Journal
+from tackroom.journal.storage.ledger import ORGANISATION_BUDGET_RAN_OUT
 
 # A run of this process that has not stopped by then is cancelled.
 _STOP_SECONDS = 10
@@ -120,5 +121,5 @@ async def _objection(plane: ControlPlane, session: str, config: AgentConfig) -> 
     if not plane.organisation.decides_as(config.policy.of_organisation):
         return Halted("revoked", f"The rules in {plane.organisation.label} changed.")
     if await plane.store.ledger.left_in(accounts) < 0:
-        return Halted("budget")
+        return Halted("budget", ORGANISATION_BUDGET_RAN_OUT)
     return None

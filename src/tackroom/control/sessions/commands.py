@@ -17,6 +17,7 @@ from tackroom.control.sessions.results import find_session, latest_result, resul
 from tackroom.control.sessions.statuses import with_statuses
 from tackroom.control.sessions.updating import follow_up
 from tackroom.journal.search import NO_FILTER, SessionFilter
+from tackroom.journal.storage.ledger import ORGANISATION_BUDGET_RAN_OUT
 from tackroom.record.record import Record, from_store
 from tackroom.sessions.inputs import require_accepts_messages, user_message
 from tackroom.sessions.records.lookup import exported
@@ -146,6 +147,8 @@ async def resume(
 async def is_at_own_budget(plane: ControlPlane, result: Result[Any]) -> bool:
     """Whether the session has paused at its own budget, and not at one that it shares."""
     if result.reason != "budget" or result.limits is None or result.limits.budget is None:
+        return False
+    if result.error == ORGANISATION_BUDGET_RAN_OUT:
         return False
     shared = (await plane.sessions.get_state(result.session)).shared_budget_accounts
     left_in = plane.store.ledger.left_in

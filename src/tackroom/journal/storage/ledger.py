@@ -18,6 +18,8 @@ Renewal = Literal["day", "month"]
 _SPANS: dict[Renewal | None, int] = {"day": len("2026-12-31"), "month": len("2026-12"), None: 0}
 # A row of `purses` is a budget account. This is what it has spent in the period of the day that is the parameter.
 _SPENT = "CASE WHEN period = SUBSTR(?, 1, span) THEN spent ELSE 0 END"
+# The error of a session that has paused at such a budget. Once that has renewed, the accounts no longer tell.
+ORGANISATION_BUDGET_RAN_OUT = "The budget of its project, or of whoever started it, ran out."
 
 
 class OverBudget(Exception):

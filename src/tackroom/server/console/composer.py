@@ -6,8 +6,11 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from tackroom.config.overrides import Overrides
+from tackroom.control.errors import Conflict
+from tackroom.control.policy.admission import open_budget_accounts
 from tackroom.control.sessions import commands
 from tackroom.control.sessions.results import result_for
+from tackroom.core.config.agent import Served
 from tackroom.core.errors import UsageError
 from tackroom.core.util.units import format_duration, format_usd
 from tackroom.server.api.bodies import WithLimits
@@ -35,6 +38,8 @@ async def compose(browser: Browser, session: str) -> Response:
     if is_resumable(result):
         overrides = read(WithLimits, browser.form, budget=usd_in(browser.form, "budget")).overrides
         await _require_room(browser, result, overrides, has_message=bool(text.strip()))
+        if result.reason == "budget":
+            await _require_shared_room(browser, Served(row.project, row.starter))
         await commands.resume(plane, caller, row.id, overrides, text if text.strip() else None)
         notice = "Resumed, with your message." if text.strip() else "Resumed."
     else:
@@ -43,6 +48,11 @@ async def compose(browser: Browser, session: str) -> Response:
         if sent.status == "waiting":
             notice = "Queued. The agent reads it once what waits has been answered."
     return browser.redirect("/" if in_inbox else f"/sessions/{row.id}#now", notice)
+
+
+async def _require_shared_room(browser: BrowserRequest, served: Served) -> None:
+    if await browser.plane.store.ledger.left_in(await open_budget_accounts(browser.plane, served)) <= 0:
+        raise Conflict(f"The budget of {served.starter} or of {served.project} is used up, so it would pause again.")
 
 
 async def _require_room(browser: BrowserRequest, result: Result[Any], overrides: Overrides, has_message: bool) -> None:

@@ -1,6 +1,7 @@
 """The inbox, which has all that needs a person, and the answers to its approvals and questions."""
 
-from datetime import UTC, datetime, timedelta
+import time
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from tackroom.control.scheduling.health import failing_triggers
 from tackroom.control.sessions import commands, inbox
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
-from tackroom.journal.search import SessionFilter
+from tackroom.journal.search import SessionFilter, StatusFilter
 from tackroom.server.api.sessions import GivenAnswer
 from tackroom.server.console.browser import Browser, BrowserRequest
 from tackroom.server.console.fields import ALL, PAGE_SIZE, json_in, read
@@ -23,6 +24,8 @@ from tackroom.sessions.result import Result
 
 router = APIRouter()
 _LISTED = 20
+# Nothing ends a failure, so it leaves the inbox with time.
+_FAILURE_SECONDS = 2 * 86_400
 _NOTICES = {"approved": "Approved.", "denied": "Denied.", "answered": "Answered."}
 
 
@@ -42,10 +45,7 @@ async def show_inbox(browser: Browser, before: str | None = None) -> Response:
     # A timer ends by itself, so it waits for nobody.
     items = sorted((item for item in waiting.items if item.kind != "timer"), key=lambda item: bool(item.objection))
     changes = await commands.listed(plane, caller, _LISTED, None, only="review")
-    paused = await _stopped(browser, SessionFilter(status="paused"))
-    # Nothing ends a failure, so it leaves the inbox with time.
-    yesterday = datetime.now(UTC).date() - timedelta(days=1)
-    failed = await _stopped(browser, SessionFilter(status="failed", since=yesterday))
+    paused = await _stopped(browser, "paused")
     is_new = not items and not (await commands.listed(plane, caller, 1, None)).items
     steps = await _first_steps(browser) if is_new else None
     viewed = {item.root for item in items if caller.may("viewer", scope_of(item.project, "agent", item.agent))}
@@ -59,14 +59,24 @@ async def show_inbox(browser: Browser, before: str | None = None) -> Response:
         changes=changes,
         paused=paused,
         at_own_budget={each.session for each in paused.items if await commands.is_at_own_budget(plane, each)},
-        failed=failed,
+        failed=await _lately_failed(browser),
         triggers=await failing_triggers(plane, caller),
         steps=steps,
     )
 
 
-async def _stopped(browser: BrowserRequest, wanted: SessionFilter) -> Paged[Result[Any]]:
+async def _stopped(browser: BrowserRequest, status: StatusFilter) -> Paged[Result[Any]]:
+    """It must need no search index, or the inbox would wait for that after an upgrade, and fail on a full disk."""
+    wanted = SessionFilter(status=status)
     return await commands.listed(browser.plane, browser.caller, _LISTED, None, wanted=wanted, with_removed=False)
+
+
+async def _lately_failed(browser: BrowserRequest) -> list[Result[Any]]:
+    """It goes by a session's last event, since one may wait for days before it fails."""
+    failed = (await _stopped(browser, "failed")).items
+    times = {each.session: datetime.fromisoformat(each.created).timestamp() for each in failed}
+    times |= await browser.plane.store.last_used(list(times))
+    return [each for each in failed if times[each.session] > time.time() - _FAILURE_SECONDS]
 
 
 async def _first_steps(browser: BrowserRequest) -> FirstSteps:
