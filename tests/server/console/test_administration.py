@@ -2,15 +2,17 @@
 
 import json
 import re
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
 
-from tackroom.testing import say, shell
+from tackroom.testing import reply, say, shell
 from tests.server.console.visitors import Visitor, alert_in, enter, fields_of
-from tests.server.deliveries import project_with
-from tests.server.stored import HOUR, pass_time
+from tests.server.deliveries import project_with, source_hanging
+from tests.server.stored import DAY, HOUR, in_store, make_due, pass_time
 from tests.support.browser import PHONE, browser, visit  # noqa: F401
+from tests.support.command import eventually
 from tests.support.serving import running_server
 
 # ruff: noqa: F811
@@ -105,6 +107,58 @@ def test_a_failing_trigger_shows_in_the_list_says_why_and_runs_by_hand(server, v
     expect(page.locator("#timeline")).to_contain_text("Done.")
     page.goto(f"{server.url}/projects/{project.name}")
     expect(page.locator(".trigger .badge").first).to_have_text("working")
+
+
+def test_a_firing_that_a_hanging_source_misses_is_in_the_inbox_and_on_the_projects_page(server, visit):
+    project, service = project_with(server, cron="0 0 1 1 *")
+    server.admin.post("/grants", principal=service.principal, role="operator", scope=project.name)
+    page = enter(visit, server, server.person(("operator", project.name)).principal).page
+    expect(page.locator("#triggers")).to_have_count(0)
+    eventually(lambda: in_store(server, "SELECT 1 FROM schedules WHERE project = ?", project.name), "the schedule")
+    missed = partial(server.admin.audit, project=project.name, action="trigger.missed")
+    with source_hanging(project):
+        # The first time makes the server ask the source, and the second passes while it waits.
+        for count in (1, 2):
+            make_due(server, project)
+            eventually(lambda count=count: len(missed()) == count, "the record")
+        page.reload()
+        expect(page.locator("#triggers")).to_contain_text("firings were missed")
+        page.get_by_role("link", name=f"{project.name}/it").click()
+        expect(page.locator(".trigger .badge")).to_have_text(["failing", "missed", "missed"])
+        expect(page.locator(".trigger dl")).to_contain_text(re.compile("missed, from 1971.*has not ended after"))
+
+
+def test_the_audit_finds_a_part_of_a_name_in_any_case_and_notices_a_changed_actor(tmp_path, visit):
+    with running_server(tmp_path, "--drain", "1s") as server:
+        project = server.project(say("Done."), name="shop")
+        ana = server.person(("admin", "shop"), name="ana@example.com")
+        ana.put("/projects/shop/secrets/KEY", value="a-dummy-value")
+        page = enter(visit, server, "person:admin").page
+        page.goto(f"{server.url}/audit")
+        page.get_by_label("Actor").fill("ana")
+        page.get_by_label("Project").fill(project.name.title())
+        button(page, "Search").click()
+        expect(page.locator(".entries .title")).to_have_text(["person:ana@example.com"])
+        page.get_by_role("link", name="Check the chain").click()
+        expect(page.get_by_role("status")).to_contain_text("The chain is intact")
+
+        in_store(server, "DROP TRIGGER audit_is_never_changed")
+        sql = "UPDATE audit SET actor = 'person:bo' WHERE actor LIKE '%ana%' AND project = 'shop' RETURNING seq"
+        ((changed,),) = in_store(server, sql)
+        page.reload()
+        expect(page.get_by_role("alert")).to_contain_text(f"The chain is broken at entry {changed}.")
+
+
+def test_a_failure_is_in_the_inbox_by_when_it_happened_and_not_by_when_its_session_began(tmp_path):
+    with running_server(tmp_path, "--drain", "1s") as server:
+        session = server.admin.run(server.project(reply(text="No.", stop="refusal")))["session"]
+        visitor = Visitor(server, "person:admin")
+        for table in ("served", "searchable"):
+            in_store(server, f"UPDATE {table} SET created = created - ?", 7 * DAY)
+        assert session in visitor.get("/").text
+        # Without its first digit, each time is in the last century.
+        in_store(server, """UPDATE events SET body = replace(body, '"at":1', '"at":')""")
+        assert (session in visitor.get("/").text, session in visitor.get("/sessions").text) == (False, True)
 
 
 def test_trust_shows_only_what_the_manifest_has_and_an_older_tab_brings_none_back(server, visit):

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from tackroom.core.model import Price, Usage
 from tackroom.testing import call, reply, say, shell
 from tests.server.console.visitors import enter
+from tests.server.stored import DAY, pass_time
 from tests.support.browser import browser, visit  # noqa: F401
 from tests.support.command import eventually
 from tests.support.servers import serving
@@ -73,6 +74,9 @@ def test_a_token_is_made_once_and_shown_once(server, visit):
     page.reload()
     expect(page.get_by_text("That secret was shown once")).to_be_visible()
     expect(page.locator(".secret")).to_have_count(0)
+    # Playwright turns off the cache from which Back shows a page again, so its event is sent by hand.
+    with page.expect_navigation():
+        page.evaluate("dispatchEvent(new PageTransitionEvent('pageshow', { persisted: true }))")
     assert [each["name"] for each in person.get("/tokens")["items"]].count("laptop") == 1
 
 
@@ -102,6 +106,27 @@ def test_a_task_survives_another_project_and_a_refusal_and_stays_its_writers(ser
     expect(page.get_by_label("Task")).to_have_value("")
 
 
+def test_a_task_outlasts_its_sign_in_and_a_confirmation_is_not_kept(server, visit):
+    project = server.project(say("Done."))
+    name = server.person(("admin", "*")).principal
+    page = enter(visit, server, name).page
+    page.goto(start := f"{server.url}/start?project={project.name}")
+    page.get_by_label("Task").fill("A long task")
+    pass_time(server, name, 20 * DAY)
+    button(page, "Start").click()
+    page.get_by_role("link", name="Sign in again").click()
+    page.get_by_label("Sign-in link").fill(server.link_for(name))
+    button(page, "Use the link").click()
+    expect(page).to_have_url(start)
+    expect(page.get_by_label("Task")).to_have_value("A long task")
+
+    page.goto(f"{server.url}/projects/{project.name}")
+    page.get_by_text("Remove…").click()
+    page.get_by_label("Type the project's name").fill(project.name)
+    page.reload()
+    expect(page.get_by_label("Type the project's name")).to_have_value("")
+
+
 def test_an_answer_outlasts_another_approval_and_a_colleagues_answer(server, visit):
     question = "Use **tabs** or `spaces`?\n\n- [this](https://example.com) <b>x</b>"
     project = server.project(reply(call("ask_user", question=question), shell("echo 1")), say("Done."), agent=ASKS)
@@ -119,8 +144,10 @@ def test_an_answer_outlasts_another_approval_and_a_colleagues_answer(server, vis
     page.keyboard.type(" of the Makefile")
     (asked,) = (item for item in waiting["pending"] if item["kind"] == "question")
     server.admin.post(f"/pending/{asked['id']}/answer", answer="answered", text="Spaces")
+    expect(page.locator("#unsent textarea")).to_be_focused()
+    page.keyboard.type(" and so on")
     for _ in ("live", "after a reload"):
-        expect(page.locator("#unsent textarea")).to_have_value("Tabs, because of the Makefile")
+        expect(page.locator("#unsent textarea")).to_have_value("Tabs, because of the Makefile and so on")
         expect(page.locator("#unsent textarea")).to_be_in_viewport()
         page.reload()
     button(page, "Discard").click()
@@ -133,6 +160,12 @@ def test_the_edit_on_the_screen_is_what_runs_and_the_timeline_has_both(server, v
     session = server.admin.run(project)["session"]
     page = page_for(visit, server, project, f"/sessions/{session}")
     page.get_by_text("Edit…").click()
+    asked = page.get_by_label("Arguments").input_value()
+    page.get_by_label("Arguments").fill("{")
+    button(page, "Approve as edited").click()
+    expect(page.get_by_role("alert")).to_contain_text("not JSON")
+    button(page, "Undo the edit").click()
+    expect(page.get_by_label("Arguments")).to_have_value(asked)
     page.get_by_label("Arguments").fill('{"command": "echo staging > a"}')
     expect(button(page, "Approve")).to_be_hidden()
     page.get_by_text("Approve for the session…").locator("visible=true").click()
@@ -202,13 +235,13 @@ def test_a_session_at_its_budget_is_in_the_inbox_and_goes_on_from_there(server, 
 
 def test_a_failed_session_is_found_in_one_step_shows_its_cause_and_cannot_be_cancelled(server, visit):
     project = server.project(reply(text="No ledger for me.", stop="refusal"))
-    failed = server.admin.run(project, "Correct the totals\nof March's invoices")["session"]
+    failed = server.admin.run(project, "Correct the totals\nof March's invoïces")["session"]
     server.admin.run(project, "Something else")
     page = page_for(visit, server, project, "/sessions")
     page.keyboard.type("/Invoice")
     button(page, "Failed").click()
     expect(page.locator(".listing > li")).to_have_count(1)
-    expect(page.locator(".excerpt b")).to_have_text("invoice")
+    expect(page.locator(".excerpt b")).to_have_text("invoïce")
     page.keyboard.type("j\n")
     expect(page.locator("#outcome")).to_contain_text("No ledger for me.")
     assert page.url.endswith(failed)

@@ -26,6 +26,8 @@ _NOTICE_SECONDS = 30
 _SENT_COOKIE = f"{COOKIE}_sent_"
 _SENT_SECONDS = 86_400
 _NONCE = re.compile("[0-9a-f]{24}")
+# A browser reads // and /\ as the start of another host.
+_REFERRER = re.compile(r"https?://[^/]+(/(?![/\\])[!-~]*)")
 
 
 @frozen
@@ -80,6 +82,12 @@ class BrowserRequest:
     @property
     def query(self) -> Fields:
         return self.request.query_params
+
+    @property
+    def referring_page(self) -> str:
+        """The path and query of the page that sent a form, or else the inbox's."""
+        found = _REFERRER.fullmatch(self.request.headers.get("referer", ""))
+        return found[1] if found else "/"
 
     @property
     def csrf_token(self) -> str:

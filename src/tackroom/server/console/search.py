@@ -1,6 +1,7 @@
 """Lists of sessions, and the search among them."""
 
 import re
+import unicodedata
 from datetime import date
 from typing import Any
 
@@ -25,6 +26,8 @@ from tackroom.sessions.result import Result
 router = APIRouter()
 _SEARCHED_CHARACTERS = 20_000
 _CONTEXT_CHARACTERS = 70
+# Latin, Greek and Cyrillic letters.
+_MAY_HAVE_ACCENT = re.compile("[\u00c0-\u04ff\u1e00-\u1fff]")
 
 
 class Filter(Body):
@@ -85,20 +88,26 @@ async def list_sessions(browser: Browser) -> Response:
     return await listing(browser, "sessions.html")
 
 
+def _without_accents(text: str) -> str:
+    """Each character stays in its place."""
+    return _MAY_HAVE_ACCENT.sub(lambda found: unicodedata.normalize("NFD", found[0])[0], text)
+
+
 def _excerpt(result: Result[Any], query: str) -> Markup | None:
     """The place where a word of the search stands, if the session's title does not show it."""
     title = headline(result.task)
     for words in phrases_of(query):
         pattern = re.compile(r"[\W_]*".join(map(re.escape, words)), re.IGNORECASE)
-        if pattern.search(title):
+        if pattern.search(_without_accents(title)):
             continue
         for text in (result.task, result.answer or "", result.error or ""):
-            if match := pattern.search(text, 0, _SEARCHED_CHARACTERS):
+            if match := pattern.search(_without_accents(text[:_SEARCHED_CHARACTERS])):
                 before = text[: match.start()]
+                found = text[match.start() : match.end()]
                 after = text[match.end() :]
                 if len(before) > _CONTEXT_CHARACTERS:
                     before = f"…{before[-_CONTEXT_CHARACTERS:]}"
                 if len(after) > _CONTEXT_CHARACTERS:
                     after = f"{after[:_CONTEXT_CHARACTERS]}…"
-                return Markup("{}<b>{}</b>{}").format(*map(visible, (before, match[0], after)))
+                return Markup("{}<b>{}</b>{}").format(*map(visible, (before, found, after)))
     return None

@@ -71,4 +71,4 @@ async def revoke_token(browser: Browser, token: str) -> Response:
     if token == browser.caller.token:
         return await sign_out(browser)
     await tokens.revoke(browser.plane, browser.caller, token)
-    return browser.redirect("/account", "Ended.")
+    return browser.redirect("/account", "It no longer works.")

@@ -2,12 +2,12 @@
 //
 // A draft is stored under its person, its form's action and id, and its field's name. `base` is what the field held
 // before the person typed. If that has changed since, the draft would overwrite what they never saw, so it is shown
-// beside the page, like one whose field is gone. A password or a sign-in link is never kept.
+// beside the page, like one whose field is gone. A password, a sign-in link or a confirmation is never kept.
 
 const PREFIX = `tackroom draft ${JSON.stringify(document.body.dataset.person ?? "")} `;
 const SENT_COOKIE = "tackroom_sent_";
 const KEPT_MS = 30 * 86400 * 1000;
-const FIELDS = "form[method=post]:not([action^='/sign-in']) :is(textarea, input:not([type]), input[type=text], input[type=url])[name]:not([readonly])";
+const FIELDS = "form[method=post]:not([action^='/sign-in']) :is(textarea, input:not([type]), input[type=text], input[type=url])[name]:not([readonly], [data-no-draft])";
 
 // A refused form's page is answered at the form's address. A reload should show its page, and not send it again.
 if (document.body.hasAttribute("data-refused") && document.referrer.startsWith(`${location.origin}/`)) {
@@ -17,6 +17,7 @@ if (document.body.hasAttribute("data-refused") && document.referrer.startsWith(`
 // Where storage is full or forbidden, drafts last as long as the page, and leaving it asks first.
 const unsaved = new Map();
 const restored = new WeakSet();
+let lastTypedKey = null;
 
 function storedKeys() {
   try {
@@ -62,6 +63,7 @@ export function draftedForms() {
 
 function save(field) {
   const key = keyOf(field);
+  lastTypedKey = key;
   const base = read(key)?.base ?? field.defaultValue;
   if (field.value === base || !field.value.trim()) return write(key, null);
   const label = field.labels[0]?.querySelector("span")?.firstChild?.textContent.trim() || field.name;
@@ -89,6 +91,8 @@ function restore(field) {
     write(`${key} ${draft.at}`, draft);
     return;
   }
+  // A refused form is drawn with what was typed, and a reset must go back further.
+  field.defaultValue = draft.base;
   field.value = draft.value;
   write(key, { ...draft, page: location.pathname });
   for (let fold = field.closest("details"); fold; fold = fold.parentElement.closest("details")) fold.open = true;
@@ -101,6 +105,8 @@ function unsentCard(key, draft) {
   card.dataset.key = key;
   card.querySelector("b").textContent = ` under “${draft.label}”`;
   text.value = draft.value;
+  text.readOnly = false;
+  text.addEventListener("input", () => write(key, { ...draft, value: text.value }));
   card.querySelector("button").addEventListener("click", () => {
     write(key, null);
     card.remove();
@@ -118,7 +124,11 @@ function showUnsent() {
     const isStale = card.dataset.key ? !unsent.delete(card.dataset.key) : texts.has(card.querySelector("textarea").value);
     if (isStale) card.remove();
   }
-  for (const [key, draft] of unsent) box.append(unsentCard(key, draft));
+  for (const [key, draft] of unsent) {
+    const card = box.appendChild(unsentCard(key, draft));
+    // Its field has gone in the middle of a sentence, whose next letters would otherwise be taken for shortcuts.
+    if (key === lastTypedKey && document.activeElement === document.body) card.querySelector("textarea").focus();
+  }
 }
 
 function update() {

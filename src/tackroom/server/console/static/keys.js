@@ -15,6 +15,8 @@ function step(by) {
 let chordUntil = 0;
 document.addEventListener("keydown", (event) => {
   const { key, target } = event;
+  // An input method has its own use for Escape and Enter.
+  if (event.isComposing) return;
   if (target.matches("input, textarea, select")) {
     if (key === "Escape") target.blur();
     // A browser would send the form, and the one with a box to tick merges.

@@ -8,6 +8,8 @@ function patchAttributes(shown, fresh) {
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
     if (KEPT_ATTRIBUTES.includes(name) || value === shown.getAttribute(name)) continue;
+    // The shortcuts give it to a row, which would lose the focus with it.
+    if (name === "tabindex" && shown === document.activeElement) continue;
     if (value === null) shown.removeAttribute(name);
     else shown.setAttribute(name, value);
   }
