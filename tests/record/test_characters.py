@@ -59,6 +59,13 @@ def test_an_approval_is_stricter_about_spaces_and_about_the_order_of_arguments()
     assert as_written("echo 'אב גד'", strict=True) == 'echo &#x27;<bdi dir="rtl">אב גד</bdi>&#x27;'
 
 
+def test_a_number_or_a_full_stop_does_not_divide_right_to_left_prose_and_code_does():
+    assert as_written("אב 12 גד. הו") == '<bdi dir="rtl">אב 12 גד. הו</bdi>'
+    for code in ("אב.גד", "אב - 1 - גד", "אב, גד", "אב: גד"):
+        assert as_written(code).count("<bdi") == 2
+    assert as_written("head אב 12 גד", strict=True).count("<bdi") == 2
+
+
 def test_colours_do_not_divide_a_right_to_left_phrase_and_markup_stays_text():
     drawn = as_written("<אב גד>", styles=[(0, 3, "s"), (1, 3, "w")])
     assert drawn == '<span class="s">&lt;</span><bdi dir="rtl"><span class="s w">אב</span> גד</bdi>&gt;'

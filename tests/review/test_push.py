@@ -184,6 +184,22 @@ def test_a_branch_that_was_rewritten_after_its_push_is_refused_with_the_command_
     warm(project, "changes", "push", "last")
 
 
+def test_a_refused_push_says_why_and_keeps_the_report_of_the_users_own_hook(project):
+    remote = add_remote(project)
+    result, _ = changed(project, "touch a")
+
+    def refusal(hook, text):
+        write_files(hook.parent, {hook.name: f"#!/bin/sh\nprintf '{text}'\nexit 1\n"})
+        hook.chmod(0o755)
+        return warm(project, "changes", "push", "last", code=1).err
+
+    told = " ".join(refusal(remote / "hooks/pre-receive", "No ticket is named").split())
+    assert "origin did not take the push to tackroom/" in told and result.branch in told
+    assert 'a hook there declined it. It said: "No ticket is named"' in told and "remote:" not in told
+    told = refusal(project / ".git/hooks/pre-push", "a:1: permission denied\\nfatal: 1 problem\\n")
+    assert "pre-push hook" in told and "a:1: permission denied\n" in told and "1 problem" in told
+
+
 def test_a_session_that_changed_nothing_publishes_no_commit_of_the_users(project):
     remote = add_remote(project)
     commit(project, {"unpushed": "PRIVATE-work\n"})

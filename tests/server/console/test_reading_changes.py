@@ -5,19 +5,22 @@ import json
 import random
 import re
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.diffs import hunks_between
 from tackroom.runtime.git.snapshot_store import init_repository
-from tackroom.server.console.review import highlighting
-from tackroom.server.console.review.diffs import PART_ROWS
+from tackroom.server.console.review import diffs, highlighting
+from tackroom.server.console.review.diffs import PART_ROWS, bodies_of
+from tackroom.server.console.review.places import Place
+from tackroom.sessions.review.reading.files import files_of
 from tackroom.sessions.review.reading.lines import FileLines
 from tackroom.testing import call, say, shell
 from tests.server.console.visitors import Visitor, alert_in, fields_of
 from tests.support.pictures import picture
-from tests.support.repos import git
+from tests.support.repos import commit, git, make_repository
 from tests.support.serving import script_text
 
 NUMBERS = "".join(f"line {number}\n" for number in range(1, 101))
@@ -74,6 +77,23 @@ def test_a_text_that_outlasts_the_highlighter_is_shown_plain_and_tried_once(monk
     }
 
 
+def test_a_submodule_is_shown_by_its_commits_and_words_are_marked_only_while_there_is_time(tmp_path, monkeypatch):
+    root = make_repository(tmp_path / "shop")
+    for number in "12":
+        commit(root, {"a.txt": f"the count is {number}\n"})
+        git(root, "update-index", "--add", "--cacheinfo", f"160000,{number * 40},vendor")
+        git(root, "commit", "-q", "-m", "Bump")
+    scratch = Git.private(root / ".git")
+    files = files_of(SimpleNamespace(git=scratch, old="HEAD~2", new="HEAD"), lambda _: False)
+
+    def drawn():
+        return [[line.html for line in body.lines] for body in bodies_of(scratch, files, [], Place(), 1).values()]
+
+    assert drawn()[0][1] == 'the count is <span class="w">2</span>'
+    monkeypatch.setattr(diffs, "WORDS_SECONDS", 0)
+    assert drawn() == [[f"the count is {n}" for n in "12"], [f"Subproject commit {n * 40}" for n in "12"]]
+
+
 def test_every_line_can_be_reached_and_the_merge_counts_what_was_not_shown(server, admin):
     edits = (
         "sed -i 's/^line 50$/fifty/' a.txt; seq -f %0100g 50000 > big.txt; rm b; ln -s a.txt b; printf '++ x' > 'z\nz'"
@@ -105,6 +125,8 @@ def test_every_line_can_be_reached_and_the_merge_counts_what_was_not_shown(serve
     assert "Odd" in admin.follow(admin.post(f"{path}/comments", text="Odd", **fields)).text
     (comment,) = server.admin.get(path)["comments"]
     assert (comment["path"], comment["line"], comment["anchor"]["text"]) == ("z\nz", 1, "++ x")
+    server.admin.post(f"{path}/comments", text="Far down", path="big.txt", line=40_000)
+    assert 'data-after="n40000"' in admin.get(link_in(admin.get(path), "big.txt:40000")).text
 
 
 def test_a_file_that_the_rules_have_come_to_deny_shows_only_what_the_change_adds(server, admin):
@@ -136,6 +158,41 @@ def test_a_file_that_the_rules_have_come_to_deny_shows_only_what_the_change_adds
     assert 'data-count="2">This page does not show' in page.text
     assert admin.get(f"{path}/files/{image}/image", side="old").status_code == 404
     assert admin.get(f"{path}/files/{text}/why", why="o2").status_code == 404
+
+    renamed = manifest | {"agents": {"writer": manifest["agents"]["coder"]}, "default_agent": "writer"}
+    for later, cause in ((json.dumps(renamed), "The rules deny"), ("agents: [", "The manifest on main is broken")):
+        project.push({"tackroom.yaml": later})
+        for answer in (admin.get(path).text, json.dumps(server.admin.get(path))):
+            assert ("SECRET" in answer, cause in answer) == (False, True)
+
+
+def test_a_files_diff_has_nothing_of_a_directory_in_its_place_and_a_folder_is_listed_once(server, admin):
+    edits = "rm -r a; echo file > a; mkdir -p b/c; touch b/a b/c/a b/d c"
+    project = server.project(shell(edits), say("Done."), files={"a/inner": "gone\n"})
+    path = f"/changes/{server.admin.run(project)['session']}"
+    for name in ("a", "a/inner"):
+        assert re.findall("diff --git a/(\\S+)", server.admin.get(f"{path}/file", path=name)["diff"]) == [name]
+    assert re.findall('data-name="(.*?)"', admin.get(path).text) == ["a", "c", "a/inner", "b/a", "b/d", "b/c/a"]
+
+
+def test_the_agent_is_told_where_a_commented_line_is_after_the_update(server, admin):
+    script = shell("sed -i 's/^line 50$/fifty/' a.txt"), say("Done."), shell("sed -i /fifty/d a.txt"), say("**Gone**")
+    project = server.project(*script, files={"a.txt": NUMBERS})
+    session = server.admin.run(project)["session"]
+    path = f"/changes/{session}"
+    server.admin.post(f"{path}/comments", text="Drop `it`", path="a.txt", line=50)
+    server.admin.post(f"{path}/comments", text="Why?", path="a.txt", line=90)
+    project.push({"a.txt": "one\ntwo\n" + NUMBERS.replace("line 90\n", "")})
+    server.admin.post(f"{path}/revise")
+    server.admin.at_rest(session)
+    told = html.unescape(admin.get(f"/sessions/{session}").text)
+    assert "- a.txt:52: Drop `it`" in told and "- a.txt:90 `line 90`: Why?" in told
+
+    server.admin.post(f"{path}/comments", text="Good", path="a.txt", line=52, side="old", since=1)
+    page = admin.get(path).text
+    comments = re.findall('<article id="comment.*?</article>', page, re.DOTALL)
+    assert ["outdated" in each for each in comments] == [True, True, False]
+    assert "Drop <code>it</code>" in comments[0] and "<strong>Gone</strong>" in page
 
 
 def test_a_form_from_an_older_page_does_nothing(server, admin):
@@ -202,7 +259,7 @@ def test_a_refused_push_is_explained_and_a_waiting_change_offers_no_update(serve
     assert alert_in(admin.submit(f"/changes/{session}", "merge")) == (
         f"{project.source} did not take the push to main, because that branch is protected. "
         'It said: "main is a protected branch" '
-        "Let the server's account push to it, or have the project merge by pull request."
+        "Let this account push to it, or merge by pull request."
     )
     server.admin.post(f"/sessions/{session}/messages", text="Go on")
     assert server.admin.at_rest(session)["status"] == "waiting"

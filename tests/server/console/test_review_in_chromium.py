@@ -124,6 +124,52 @@ def test_typed_comments_are_sent_along_and_stay_in_place_through_a_round(server,
     assert [each for each in seen.complaints if "503" not in each] == []
 
 
+def test_a_whole_review_takes_only_the_keyboard(server, visit):
+    script = shell("echo 1 > a.txt; seq 200 > b.lock"), say("Done."), shell("echo 2 > a.txt"), say("Again.")
+    project = server.project(*script)
+    session = server.admin.run(project)["session"]
+    seen, person = reviewer_at(visit, server, project, session)
+    page = seen.page
+
+    def activate(target):
+        for _ in range(40):
+            if target.evaluate("each => each === document.activeElement"):
+                return page.keyboard.press("Enter")
+            page.keyboard.press("Tab")
+        pytest.fail("Tab does not reach it")
+
+    page.keyboard.press("j")
+    activate(link(page, "Comment on line 1"))
+    page.keyboard.type("Make it 2")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".comment")).to_contain_text("Make it 2")
+    page.keyboard.press("v")
+    expect(page.locator("#progress")).to_have_text("1/2 viewed")
+    page.keyboard.press("j")
+    expect(file_of(page, "b.lock")).to_contain_text("It looks generated")
+    expect(page.locator("#unshown")).to_be_visible()
+    activate(link(page, "Show the diff"))
+    expect(page.locator("#unshown")).to_be_hidden()
+    page.keyboard.press("/")
+    activate(page.locator("#send-back"))
+    activate(page.get_by_role("link", name="Review the change"))
+    expect(page.locator("#round")).to_have_text("2")
+    page.wait_for_load_state()
+
+    page.keyboard.press("j")
+    activate(link(page, "Comment on line 1"))
+    page.keyboard.type("Typed in the whole change")
+    page.goto(f"{server.url}/changes/{session}?since=1")
+    page.keyboard.type("/More")
+    activate(page.locator("#send-back"))
+    # The question is answered with no.
+    assert seen.complaints == ["Send it back without 1 comment that you typed in another view of this change?"]
+    page.keyboard.press("d")
+    activate(page.get_by_role("button", name=re.compile("^Merge")))
+    expect(page.locator("#change-state")).to_contain_text(f"merged by {person.principal}")
+    assert project.read("a.txt").strip() == "2"
+
+
 def test_a_line_leads_to_the_call_that_wrote_it_with_its_reason_and_approver(server, visit):
     helping = reply(call("write", path="helped.txt", content="by the helper\n"), text="The helper's reason.")
     script = (

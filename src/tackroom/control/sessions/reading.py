@@ -1,6 +1,6 @@
 """Opening a served change to read it: its files, their lines, who wrote those, and which a person has viewed."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 
@@ -33,6 +33,17 @@ from tackroom.sessions.review.reading.history import ReviewHistory
 from tackroom.sessions.review.reading.lines import FileLines
 
 
+@frozen
+class ReadDenials:
+    """What an agent may not read now. Where that is `unknown`, which says why, every path counts as denied."""
+
+    patterns: tuple[Patterns, ...] = ()
+    unknown: str | None = None
+
+    def cover(self, path: str) -> bool:
+        return self.unknown is not None or any(each.match(path.encode()) for each in self.patterns)
+
+
 @dataclass(kw_only=True)
 class OpenChange:
     """A change that a caller may view, compared with its target or with the round `since`. Made by `open_change`."""
@@ -46,8 +57,7 @@ class OpenChange:
     since: int | None
     comparison: Comparison
     files: list[ComparedFile]
-    # Whether the rules deny reading a path.
-    is_denied: Callable[[str], bool]
+    denials: ReadDenials
 
     def find(self, path: str | None) -> ComparedFile | None:
         return next((file for file in self.files if file.path == path), None)
@@ -116,7 +126,7 @@ async def open_change(
         root = clone.root if clone else None
         await changes.fetch(plane.store, state, root)
         comparison = await off_loop(lambda: stack.enter_context(comparing(plane.store.home, state, root, since)))
-        is_denied = _denied_paths(plane, state, clone)
+        denials = await _read_denials(plane, row, state)
         return OpenChange(
             plane=plane,
             caller=caller,
@@ -126,8 +136,8 @@ async def open_change(
             clone=clone,
             since=since,
             comparison=comparison,
-            is_denied=is_denied,
-            files=await off_loop(lambda: files_of(comparison, is_denied)),
+            denials=denials,
+            files=await off_loop(lambda: files_of(comparison, denials.cover)),
         )
 
     try:
@@ -154,10 +164,17 @@ async def get_file(plane: ControlPlane, caller: Caller, name: str, path: str, si
         )
 
 
-def _denied_paths(plane: ControlPlane, state: State, clone: ProjectClone | None) -> Callable[[str], bool]:
-    """What the agent may not read now: by its session's rules, the organisation's, or its project's present ones."""
+async def _read_denials(plane: ControlPlane, row: SessionRow, state: State) -> ReadDenials:
+    """Those of the session, of the organisation, and of the project's present manifest."""
     configs = [plane.organisation.governing(with_denials_of_updates(state.config, state))]
-    if clone and clone.manifest and state.config.name in clone.manifest.agents:
-        configs.append(clone.manifest.agents[state.config.name])
-    denials = [Patterns(tuple(grants_for(config).unreadable)) for config in configs]
-    return lambda path: any(patterns.match(path.encode()) for patterns in denials)
+    if clone := await clone_of(plane, row.project):
+        manifest = await clone.last_seen()
+        if manifest is None:
+            return ReadDenials(unknown="The server has not been able to fetch the project's manifest")
+        declared = [*manifest.agents, *manifest.problems]
+        # An agent that is gone may have been renamed, so any agent's rules could be its own.
+        names = [state.config.name] if state.config.name in declared else declared
+        if manifest.problem or not manifest.problems.keys().isdisjoint(names):
+            return ReadDenials(unknown=f"The manifest on {clone.branch} is broken")
+        configs += [manifest.agents[name] for name in names]
+    return ReadDenials(tuple(Patterns(tuple(grants_for(config).unreadable)) for config in configs))

@@ -30,10 +30,11 @@ from tackroom.core.messages import Image
 from tackroom.core.util.line_anchors import anchor_of
 from tackroom.core.util.text import plural
 from tackroom.core.workspace import FileChange
-from tackroom.journal.events import Commented, Rechecked, UserSaid
+from tackroom.journal.events import Commented, Event, Rechecked, Updated
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.runtime.blocking import off_loop
+from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.sessions.inputs import user_message
 from tackroom.sessions.result import Result, with_change
 from tackroom.sessions.review import changes, rejecting
@@ -42,7 +43,8 @@ from tackroom.sessions.review.ci_files import unpushed_ci_edits
 from tackroom.sessions.review.edited_tests import EditedTests, edited_tests, needs_review
 from tackroom.sessions.review.images import AttachedImage, attached_images, image_read_by, subagents_of
 from tackroom.sessions.review.reading.files import patch_of
-from tackroom.sessions.review.reading.history import ReviewStep, revision_text
+from tackroom.sessions.review.reading.history import ReviewStep
+from tackroom.sessions.review.reading.revision import revision_text
 from tackroom.sessions.review.status import inspect
 
 DIFF_BYTES = 4 * 2**20
@@ -110,9 +112,8 @@ async def get(plane: ControlPlane, caller: Caller, name: str, since: int | None 
     if edits and set(edits.paths).intersection(summary.withheld):
         edits = replace(edits, diff_is_whole=False)
     if summary.withheld:
-        warning = (
-            f"The rules deny reading {plural(len(summary.withheld), 'file')}, so only added lines are shown there."
-        )
+        cause = change.denials.unknown or "The rules deny reading some files"
+        warning = f"{cause}, so only the added lines of {plural(len(summary.withheld), 'file')} are shown."
         summary = replace(summary, session=replace(summary.session, warnings=[*summary.session.warnings, warning]))
     is_whole = len(patch) <= DIFF_BYTES and not summary.withheld
     return replace(
@@ -135,7 +136,7 @@ async def summary_of(change: OpenChange) -> ServedChange:
     withheld = tuple(file.path for file in change.files if file.is_withheld)
 
     def unquoted(comment: Commented) -> Commented:
-        return replace(comment, anchor=None) if comment.path and change.is_denied(comment.path) else comment
+        return replace(comment, anchor=None) if comment.path and change.denials.cover(comment.path) else comment
 
     result = await result_for(plane, row)
     by_pull_request = served_of(state.config).by_pull_request
@@ -320,12 +321,13 @@ async def _update_and_send_back(
     """Append the update and the message together, so that the agent never begins on one without the other."""
     clone = await refreshed_clone(plane, row)
     await _require_allowed(journal, clone, "revise", seen)
-    message = _revision(text, journal.state.review.comments, by)
+    _require_something_to_say(text, journal.state)
     events = await incoming(journal, clone, "revision", by)
+
     await plane.db.jobs.release(row.id)
     # A comment takes no lock, and the message closes all that are open. So one that came meanwhile goes along.
-    while not await journal.append(*events, message, sync=True, only_after=journal.head):
-        message = _revision(text, journal.state.review.comments, by)
+    while not await _append_revision(journal, text, by, events):
+        pass
 
 
 async def _send_back_while_running(plane: ControlPlane, row: SessionRow, text: str, by: str, seen: str | None) -> bool:
@@ -334,12 +336,27 @@ async def _send_back_while_running(plane: ControlPlane, row: SessionRow, text: s
     state = journal.state
     while state.status == "running":
         require_allowed(state, inspect(state, None).status, "revise", seen=seen)
-        if await journal.append(_revision(text, state.review.comments, by), sync=True, only_after=journal.head):
+        _require_something_to_say(text, state)
+        if await _append_revision(journal, text, by):
             return True
     return False
 
 
-def _revision(text: str, comments: Sequence[Commented], by: str) -> UserSaid:
-    if not comments and not text.strip():
+def _require_something_to_say(text: str, state: State) -> None:
+    if not state.review.comments and not text.strip():
         raise UsageError("There is nothing to send back. Add a comment, or say what should change.")
-    return replace(user_message(revision_text(text, comments)), by=by, revises=True)
+
+
+async def _append_revision(journal: Journal, text: str, by: str, update: Sequence[Event] = ()) -> bool:
+    """Append the message after the update's events. False: the journal has grown meanwhile, so nothing was appended."""
+    state = journal.state
+    head = journal.head
+    comments = list(state.review.comments)
+    snapshots = [state.workspace.snapshot, *(event.snapshot for event in update if isinstance(event, Updated))]
+    snapshot = snapshots[-1]
+    assert state.base and snapshot
+    await journal.store.restore(state)
+    git = SnapshotStore.existing(journal.store.home, state.base).git
+    said = await off_loop(lambda: revision_text(text, comments, git, snapshot.tree))
+    message = replace(user_message(said), by=by, revises=True)
+    return bool(await journal.append(*update, message, sync=True, only_after=head))

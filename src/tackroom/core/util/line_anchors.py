@@ -35,6 +35,9 @@ def anchor_of(lines: Sequence[str], number: int) -> LineAnchor:
 def find_line(lines: Sequence[str], anchor: LineAnchor, was_at: int) -> int | None:
     """The line's number now, or None if it has changed or is gone."""
     then = [anchor.digests[start : start + _DIGITS] for start in range(0, len(anchor.digests), _DIGITS)]
+    # Mostly the line has not moved, and a long file need not be searched for each of its comments.
+    if _around(lines, was_at) == then:
+        return was_at
     equal = [number for number, line in enumerate(lines, 1) if _digest(line) == then[_NEIGHBOURS]]
     if anchor.is_unique and len(equal) == 1:
         return equal[0]

@@ -61,7 +61,8 @@ _LOOKALIKES = (
 _LATIN_LOOKING = re.compile(rf"(?<![^\W\d_])(?<!\\)[A-Za-z{_LOOKALIKES}]++(?![^\W\d_])")
 _RTL_WORD = f"[\u061c\u200f]?[{_RTL}][{_RTL}\u061c\u200c\u200d\u200f\u0300-\u036f]*"
 _RTL_WORDS = re.compile(_RTL_WORD)
-_RTL_PHRASE = re.compile(f"{_RTL_WORD}(?:[ \u00a0«»]+{_RTL_WORD})*")
+# Prose goes on past a sentence's end, and past a number that stands between its words. Code has neither.
+_RTL_PHRASE = re.compile(f"{_RTL_WORD}(?:(?:[.!]? (?:[0-9]+ )?|[ \u00a0«»]+){_RTL_WORD})*")
 # After a backslash, a carriage return keeps a command from going on in the next line.
 _LINE_ENDING = re.compile(r"(?<![\\\r\s])[ \t]*(\r)(?=\n|\Z)|^[ \t]*(\r)(?=\n|\Z)", re.MULTILINE)
 _CARRIAGE_RETURN = '<span class="nonprinting" title="This line ends with a carriage return">CR</span>'
@@ -132,7 +133,7 @@ def _spelled(character: str) -> str:
 
 
 def _right_to_left(text: str, strict: bool) -> Iterator[tuple[int, int]]:
-    """The runs to isolate. None holds a digit, a bracket or an operator of the code."""
+    """The runs to isolate. None holds a bracket, a quote or an operator of the code."""
     in_quotes = ""
     is_command = False
     at = 0

@@ -42,8 +42,9 @@ def file_changes(git: Git, old: str, new: str, *, renames: bool) -> tuple[FileCh
     return tuple(pair.change for pair in file_pairs(git, old, new, renames=renames))
 
 
-def file_pairs(git: Git, old: str, new: str, *, renames: bool) -> list[FilePair]:
-    records = split(git.run("diff-tree", "-r", "-z", "--raw", "--numstat", _rename_option(renames), old, new))
+def file_pairs(git: Git, old: str, new: str, *, renames: bool, paths: Collection[str] = ()) -> list[FilePair]:
+    options = ("-r", "-z", "--raw", "--numstat", _rename_option(renames))
+    records = split(git.using(GIT_LITERAL_PATHSPECS="1").run("diff-tree", *options, old, new, "--", *paths))
     # First come each file's facts and its path, or two paths for a rename. Then come the counts, in the same order.
     listed: list[tuple[list[bytes], list[bytes]]] = []
     at = 0
@@ -53,15 +54,15 @@ def file_pairs(git: Git, old: str, new: str, *, renames: bool) -> list[FilePair]
         listed.append((facts, records[at + 1 : end]))
         at = end
     pairs = []
-    for (old_mode, new_mode, old_id, new_id, letter), paths in listed:
+    for (old_mode, new_mode, old_id, new_id, letter), names in listed:
         status = _STATUSES.get(letter[:1])
         added, removed = (None if number == b"-" else int(number) for number in records[at].split(b"\t")[:2])
         at += 3 if status == "renamed" else 1
-        old_path = display_text(paths[0]) if status == "renamed" else None
-        change = FileChange(display_text(paths[-1]), status or "modified", added, removed, old_path)
+        old_path = display_text(names[0]) if status == "renamed" else None
+        change = FileChange(display_text(names[-1]), status or "modified", added, removed, old_path)
         before = None if status == "added" else Blob(old_mode, old_id)
         after = None if status == "deleted" else Blob(new_mode, new_id)
-        pairs.append(FilePair(change, tuple(paths), before, after))
+        pairs.append(FilePair(change, tuple(names), before, after))
     return pairs
 
 

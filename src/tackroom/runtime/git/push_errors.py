@@ -4,6 +4,7 @@ import re
 
 _REJECTED = re.compile(r"^ ! \[(?:remote )?rejected\] +\S+ -> (\S+) \((.*)\)$", re.MULTILINE)
 _PROGRESS = re.compile(r"(Resolving deltas|Processing|Processed|Counting|Compressing|Total) ")
+_ADVICE = ("hint:", "To ", "error: failed to push")
 _MOST_SAID = 600
 # The first whose words are in the output holds.
 _CAUSES = (
@@ -15,25 +16,34 @@ _CAUSES = (
     (
         r"(?i)protected branch|GH006|GH013|repository rule",
         "that branch is protected",
-        "Let the server's account push to it, or have the project merge by pull request.",
+        "Let this account push to it, or merge by pull request.",
     ),
     (r"hook declined", "a hook there declined it", "Have the change meet what it asks, then try again."),
-    (r"stale info|fetch first|non-fast-forward", "the branch has moved", "Try again."),
+    (r"stale info", "the branch has moved", "Try again."),
+    (
+        r"fetch first|non-fast-forward",
+        "that branch has commits which the change lacks",
+        "Take them in, then try again.",
+    ),
     (
         r"(?i)permission|denied|authentication failed|could not read username|error: 40[13]|read-only",
-        "the server may not write there",
-        "Give the server's git a key or a token that may push.",
+        "this account may not write there",
+        "Give git a key or a token that may push.",
     ),
     (
         r"(?i)could not resolve|failed to connect|connection (refused|timed out)|not appear to be a git repo",
         "it cannot be reached",
-        "Check the project's source, then try again.",
+        "Check its address and the network, then try again.",
     ),
 )
 
 
 def explain_push_failure(source: str, output: str) -> str:
     """The cause and the fix, with whatever the remote itself said."""
+    if "error: failed to push" in output and not _REJECTED.search(output):
+        # No ref was refused, so this is mostly a pre-push hook. Its report, such as a linter's, is kept as it is.
+        report = "\n".join(line for line in output.splitlines() if not line.startswith(_ADVICE))
+        return f"The push to {source} was stopped by a pre-push hook, or broke off.\n{report}".strip()
     refused = [found for found in _REJECTED.findall(output) if "atomic" not in found[1]]
     lines = [line.removeprefix("remote:").strip() for line in output.splitlines() if line.startswith("remote:")]
     said = [line.removeprefix("error: ") for line in lines if line and not _PROGRESS.match(line)]

@@ -9,6 +9,7 @@ from tackroom.core.workspace import Base, Branch
 from tackroom.runtime.git.command import Git, output_text
 from tackroom.runtime.git.outgoing import OutgoingPush, PublishedCommit, outgoing, push_address
 from tackroom.runtime.git.publish import RECORDS, Publisher, record_refspec
+from tackroom.runtime.git.push_errors import explain_push_failure
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 
 _NO_SUCH_REF = 2
@@ -75,9 +76,7 @@ class GitRemote:
         options = ("--atomic", "--no-follow-tags", "--recurse-submodules=no")
         done = Git.as_user(publisher.user.directory).attempt("push", *options, "--", self.name, *wanted)
         if done.returncode:
-            raise GitError(
-                f"git did not push to {self.name}, and nothing was sent:\n{output_text(done.stdout + done.stderr)}"
-            )
+            raise GitError(explain_push_failure(self.name, output_text(done.stdout + done.stderr)))
 
 
 def fetch_branch(root: Path, remote: str, branch: str, *, pushed_to: bool = False) -> str | None:

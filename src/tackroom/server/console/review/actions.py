@@ -71,7 +71,8 @@ async def comment(browser: Browser, session: str) -> Response:
         await review.add_comment(change, made)
     seq = change.history.comments[-1].seq
     anchor = f"comment-{seq}" if place.comment else f"step-{seq}"
-    return browser.redirect(f"{address(f'/changes/{row.id}', since=place.since, only=place.only)}#{anchor}")
+    back = address(f"/changes/{row.id}", since=place.since, only=place.only, find=seq if place.only else None)
+    return browser.redirect(f"{back}#{anchor}")
 
 
 @router.post("/{session}/viewed")

@@ -1,5 +1,6 @@
 """A change's files as the page draws them. What one answer has no room for is a link to the next."""
 
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -21,7 +22,9 @@ CONTEXT = 3
 # What one answer holds of one file. A line that is longer by itself is cut.
 PART_ROWS = 1000
 PART_CHARACTERS = 500_000
-_MODES = {b"100644": "a plain file", b"100755": "a program", b"120000": "a symbolic link", b"160000": "a submodule"}
+# For marking changed words. Two lines that repeat one word, as a table of numbers does, can take a fifth of a second.
+WORDS_SECONDS = 1.0
+_MODES = {b"100644": "a plain file", b"100755": "executable", b"120000": "a symbolic link", b"160000": "a submodule"}
 
 
 @dataclass(slots=True)
@@ -124,8 +127,9 @@ def bodies_of(
                 position, placed = _placed(step, lines, place.since, round)
                 (body.comments if position is None else on_lines.setdefault(position, [])).append(placed)
         if lines:
-            body.items = list(_items(lines, on_lines, place))
-            body.is_partial = _start(lines, place) > 0 or place.end < lines.size
+            part = place.model_copy(update={"start": _start(lines, on_lines, place)})
+            body.items = list(_items(lines, on_lines, part))
+            body.is_partial = part.start > 0 or part.end < lines.size
             old = max((line.row.old or 0 for line in body.lines if line.row.kind == "removed"), default=0)
             new = max((line.row.new or 0 for line in body.lines), default=0)
             sources[file.version, "old"] = source_of(file.change.paths[0], lines.sides["old"], old)
@@ -133,8 +137,9 @@ def bodies_of(
         has_form = file.form in ("text", "same") or len(body.images) == len(file.blobs)
         body.is_readable = has_form and not file.is_withheld and not (lines and _has_cut_lines(lines))
     syntax = syntax_of(list(sources.values()))
+    deadline = time.thread_time() + WORDS_SECONDS
     for version, lines in every.items():
-        _draw(bodies[version], lines, syntax[sources[version, "old"]], syntax[sources[version, "new"]])
+        _draw(bodies[version], lines, syntax[sources[version, "old"]], syntax[sources[version, "new"]], deadline)
     return bodies
 
 
@@ -147,7 +152,7 @@ def _remarks(file: ComparedFile, lines: FileLines | None) -> Iterator[str]:
     modes = [_MODES.get(blob.mode, "a file") for blob in file.blobs.values()]
     if len(set(modes)) == 2:
         yield f"It was {modes[0]}, and is now {modes[1]}."
-    elif modes[0] != "a plain file" and (len(modes) == 1 or modes[0] != "a program"):
+    elif modes[0] != "a plain file" and (len(modes) == 1 or modes[0] != "executable"):
         yield f"It is {modes[0]}."
     if lines and lines.is_crlf:
         yield "Its lines end with CRLF."
@@ -172,7 +177,8 @@ def _placed(
     if number := find_line(lines.sides[comment.side], comment.anchor, comment.line):
         return lines.position_of(comment.side, number), PlacedComment(step)
     # Since a round, the old side is that round's file, and so has no line that the change had removed before.
-    is_outdated = comment.side == "new" or since is None
+    # A line that was removed since a round is not in the whole change, though a comment on it is up to date.
+    is_outdated = comment.side == "new" or (since is None and step.round != round)
     number = find_line(lines.sides["old"], comment.anchor, comment.line)
     return (lines.position_of("old", number) if number else None), PlacedComment(step, is_outdated)
 
@@ -183,9 +189,10 @@ def _aimed_at(lines: FileLines, place: Place) -> list[int]:
     return [position for position in named if position is not None]
 
 
-def _start(lines: FileLines, place: Place) -> int:
-    """Where to begin, so that a line which is aimed at is in this part."""
-    for position in _aimed_at(lines, place):
+def _start(lines: FileLines, comments: dict[int, list[PlacedComment]], place: Place) -> int:
+    """Where to begin, so that a line or a comment which is aimed at is in this part."""
+    found = [position for position, placed in comments.items() if any(each.step.seq == place.find for each in placed)]
+    for position in (*found, *_aimed_at(lines, place)):
         if position >= PART_ROWS:
             return position - 10 * CONTEXT
     return place.start
@@ -212,7 +219,6 @@ def _visible(lines: FileLines, commented: Sequence[int], place: Place) -> list[r
 
 
 def _items(lines: FileLines, comments: dict[int, list[PlacedComment]], place: Place) -> Iterator[Line | Gap | Rest]:
-    place = place.model_copy(update={"start": _start(lines, place)})
     end = min(place.end, lines.size)
     at = place.start
     rows = 0
@@ -242,16 +248,17 @@ def _gap(lines: FileLines, start: int, end: int) -> Gap:
     return Gap(start, end, as_written(heading), start == 0, end == lines.size)
 
 
-def _draw(body: FileBody, lines: FileLines, old: list[list[Style]], new: list[list[Style]]) -> None:
+def _draw(body: FileBody, lines: FileLines, old: list[list[Style]], new: list[list[Style]], deadline: float) -> None:
     words = lru_cache(PART_ROWS)(changed_words)
     for line in body.lines:
         row = line.row
         number = row.new or row.old or 0
         syntax = new if row.new else old
         styles = syntax[number - 1] if number <= len(syntax) and len(row.text) <= LONGEST_LINE else []
-        if row.partner is not None and row.kind == "added":
-            styles = [*styles, *words(row.partner, row.text)[1]]
-        elif row.partner is not None:
-            styles = [*styles, *words(row.text, row.partner)[0]]
+        partner = row.partner if time.thread_time() < deadline else None
+        if partner is not None and row.kind == "added":
+            styles = [*styles, *words(partner, row.text)[1]]
+        elif partner is not None:
+            styles = [*styles, *words(row.text, partner)[0]]
         text = row.text.removesuffix("\r") if lines.is_crlf and not line.lacks_newline else row.text
         line.html = as_written(text[:PART_CHARACTERS], styles=styles, starts_file=number == 1)

@@ -20,7 +20,7 @@ class Place(Body):
     """A place in a change. `since` is the round to compare it with, and `only` the version of the one file to show.
 
     Of that file, the rows from `start` to `end` are drawn, with all context from `open_start` to `open_end`. `comment`
-    is where to put a comment's form, and `why` the line whose authors to show.
+    is where to put a comment's form, `why` the line whose authors to show, and `find` a comment, by its event's number.
     """
 
     since: int | None = None
@@ -33,6 +33,7 @@ class Place(Body):
     open_end: Position = 0
     comment: LineName | Literal["file"] | None = None
     why: LineName | None = None
+    find: int | None = None
 
 
 def line_named(name: str) -> tuple[Side, int]:

@@ -1,6 +1,7 @@
 """The page of a change, and the parts of it that are loaded as they are needed."""
 
 import base64
+import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,6 +35,9 @@ FILES_AT_ONCE = 20
 FIRST_ROWS = 400
 EDITED_TEST_ROWS = 5000
 _BYTES_AT_ONCE = 64 << 20
+# A generated file within both is shown like any other.
+_GENERATED_ROWS = 100
+_GENERATED_BYTES = 10_000
 _LAYOUT_COOKIE = f"{COOKIE}_diff"
 _LAYOUT_SECONDS = 365 * 86_400
 # An image that is opened by itself is saved, and could run nothing if it were not. That matters for SVG.
@@ -57,6 +61,12 @@ class ListedFile:
     def rows(self) -> int:
         """About how many its first part has."""
         return min((self.file.change.added or 0) + (self.file.change.removed or 0) + 2 * CONTEXT, PART_ROWS)
+
+    @property
+    def waits_for_a_click(self) -> bool:
+        """A long lock file or bundle would bury the files after it. It counts as not shown until it is asked for."""
+        is_long = self.rows > _GENERATED_ROWS or max(self.file.sizes.values()) > _GENERATED_BYTES
+        return self.file.looks_generated and is_long and not (self.comments or self.needs_review)
 
     @property
     def is_shown(self) -> bool:
@@ -84,7 +94,7 @@ async def show_change(browser: Browser, session: str) -> Response:
         edited = set(edited_paths(state, summary.files) if has_edits and place.since is None else ())
         commented = [step.comment.path for step in change.history.comments if step.comment]
         files = []
-        for file in sorted(change.files, key=lambda file: file.path not in edited):
+        for file in sorted(change.files, key=lambda file: (file.path not in edited, _folders_of(file))):
             viewed = marks.version_of(place.since, file.path)
             files.append(
                 ListedFile(
@@ -98,7 +108,8 @@ async def show_change(browser: Browser, session: str) -> Response:
         alone = [each for each in files if each.file.version == place.only]
         has_moved_on = place.only is not None and not alone
         if not alone:
-            place = Place(since=place.since, view=place.view, page=min(place.page, len(files) // PAGE_FILES + 1))
+            last_page = max(len(files) - 1, 0) // PAGE_FILES + 1
+            place = Place(since=place.since, view=place.view, page=min(place.page, last_page))
         listed = files[(place.page - 1) * PAGE_FILES :][:PAGE_FILES]
         await _load(change, alone or _first_to_load(listed), place)
         authors = await change.authors(alone[0].file, *line_named(place.why)) if alone and place.why else None
@@ -179,11 +190,16 @@ def file_at(change: OpenChange, version: str) -> ComparedFile:
     return file
 
 
+def _folders_of(file: ComparedFile) -> list[str]:
+    """Sorted by this, a folder's files stay together. git puts its subfolders among them."""
+    return posixpath.dirname(file.path).split("/")
+
+
 def _first_to_load(files: Sequence[ListedFile]) -> list[ListedFile]:
     chosen = []
     room = {True: EDITED_TEST_ROWS, False: FIRST_ROWS}
     for each in files:
-        if room[each.needs_review] > 0 and not each.is_viewed:
+        if room[each.needs_review] > 0 and not (each.is_viewed or each.waits_for_a_click):
             chosen.append(each)
             # A few very long lines weigh as much as many.
             size = min(max(each.file.sizes.values()), PART_CHARACTERS)
@@ -219,6 +235,7 @@ def _drawing(browser: BrowserRequest, change: OpenChange, place: Place) -> dict[
         "scope": scope,
         "status": status,
         "history": change.history,
+        "denials": change.denials,
         "place": place,
         "layout": place.view or layout,
         "merges": merges,

@@ -7,6 +7,8 @@ const byId = (id) => document.getElementById(id);
 const openForms = () => [...document.querySelectorAll("[data-comment-form]")];
 const typedForms = () => openForms().filter((form) => form.elements.text.value.trim());
 const adding = new Map();
+// The id of a comment's form has its file's version and its line's name.
+const FORM_ID = /^on-(\w+)-(file|[no]\d+)$/;
 
 /** Put something below a line and all that is there already. Gives false if the line is not on the page. */
 function putBelow(file, name, element) {
@@ -69,10 +71,17 @@ async function showNewComments(file, name) {
   }
 }
 
+/** A comment that was typed in another round, comparison or page of files has no line here, and so cannot go along. */
+function mayLeaveOutDrafts() {
+  const count = draftedForms().filter((id) => FORM_ID.test(id)).length;
+  return !count || confirm(`Send it back without ${plural(count, "comment")} that you typed in another view of this change?`);
+}
+
 /** Gives false if there is nothing to add first, and the form can go as it is. */
 function sendBack(form, button) {
   const typed = typedForms();
-  if (button?.id !== "send-back" || !typed.length) return false;
+  if (button?.id !== "send-back") return false;
+  if (!typed.length) return !mayLeaveOutDrafts();
   (async () => {
     for (const each of typed) {
       if (await add(each)) continue;
@@ -101,7 +110,7 @@ export function followComments() {
     for (const form of file.querySelectorAll("details > [data-comment-form]")) putBelow(file, form.dataset.commentForm, form);
   });
   for (const id of draftedForms()) {
-    const [, version, name] = id.match(/^on-(\w+)-(file|[no]\d+)$/) ?? [];
+    const [, version, name] = id.match(FORM_ID) ?? [];
     const file = files.find((each) => each.dataset.version === version);
     if (file) formFor(file, name).closest("details").open = true;
   }

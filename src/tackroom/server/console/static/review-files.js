@@ -126,13 +126,18 @@ export function followFiles() {
   );
   for (const file of files) {
     const body = bodyOf(file);
-    if (!body.matches(".unloaded")) continue;
+    if (!body.matches(".unloaded:not([data-on-request])")) continue;
     // It holds about the room that it will need, so that the page's length is about right.
     body.style.minHeight = `${file.dataset.rows * ROW_REM}rem`;
     near.observe(body);
     file.querySelector("details").addEventListener("toggle", () => (near.unobserve(body), near.observe(body)));
   }
-  onClick("[data-load]", (link) => void load([link.closest(".file")]));
+  onClick("[data-load]", (link) => {
+    const file = link.closest(".file");
+    // The link is about to go, and the focus must not go with it.
+    file.querySelector("summary").focus({ preventScroll: true });
+    load([file]);
+  });
   onClick("[data-more]", showMore);
   onClick("[data-why]", toggleAuthors);
   onClick(".file summary", (summary) => setOpen(summary.closest(".file"), !summary.parentElement.open));

@@ -26,12 +26,14 @@ function step(by) {
   if (next) goTo(next);
 }
 
-async function jump(file, hash) {
+/** `ownPage` shows the target if it lies past the part of its file that is loaded. */
+async function jump(file, hash, ownPage) {
   setOpen(file, true);
   goTo(file);
   history.replaceState(null, "", hash);
   await load([file]);
   const target = byId(hash.slice(1));
+  if (!target && ownPage) location.assign(ownPage);
   if (target === file || !target) return;
   target.scrollIntoView({ block: "center" });
   target.focus({ preventScroll: true });
@@ -88,7 +90,7 @@ function onKey(event) {
 
 export function followNavigation() {
   onClick("[data-step]", (button) => step(Number(button.dataset.step)));
-  onClick("[data-jump]", (link) => Boolean(byId(link.dataset.jump) && jump(byId(link.dataset.jump), link.hash)));
+  onClick("[data-jump]", (link) => Boolean(byId(link.dataset.jump) && jump(byId(link.dataset.jump), link.hash, link.href)));
   // The other view opens at the same file.
   onClick("a[data-view]", (link) => {
     if (scrollY && currentFile()) link.hash = currentFile().id;

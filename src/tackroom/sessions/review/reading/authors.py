@@ -30,7 +30,8 @@ def authors_of_line(
 ) -> Authors:
     saved = [entry.event for each in record.entries.values() for entry in each if isinstance(entry.event, e.Saved)]
     paths = _known_as(comparison, file, saved)
-    is_changed = any(lines.position_of(side, number) in span for span in lines.changed)
+    position = lines.position_of(side, number)
+    is_changed = position is not None and any(position in span for span in lines.changed)
     if side == "new":
         snapshot = comparison.snapshot
         journalled = {each.snapshot.commit for each in saved}

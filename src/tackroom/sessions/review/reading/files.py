@@ -27,6 +27,10 @@ _IMAGES: dict[str, tuple[str, tuple[bytes, ...]]] = {
     ".ico": ("image/x-icon", (b"\0\0\1\0",)),
     ".svg": ("image/svg+xml", (b"",)),
 }
+_GENERATED = (
+    *(".lock", ".lockfile", "-lock.json", "-lock.yaml", "npm-shrinkwrap.json", "go.sum"),
+    *(".min.js", ".min.css", ".js.map", ".css.map"),
+)
 
 
 @frozen
@@ -54,6 +58,11 @@ class ComparedFile:
         if max(self.sizes.values()) > MAX_READ_BYTES:
             return "too_large"
         return "binary" if self.change.added is None else "text"
+
+    @property
+    def looks_generated(self) -> bool:
+        """By its name, it is a lock file or minified."""
+        return self.path.endswith(_GENERATED)
 
     @property
     def may_be_image(self) -> bool:
@@ -118,13 +127,20 @@ def images_of(git: Git, file: ComparedFile) -> dict[Side, tuple[str, bytes]]:
 
 def patch_of(comparison: Comparison, files: Sequence[ComparedFile], only: ComparedFile | None = None) -> bytes:
     """The patch of all the comparison's `files`, or of one. A withheld file has only its headers and added lines."""
+    trees = (comparison.git, comparison.old, comparison.new)
     paths = list(map(os.fsdecode, only.raw_paths)) if only else []
-    patch = diffs.patch(comparison.git, comparison.old, comparison.new, binary=False, renames=True, paths=paths)
-    listed = [only] if only else files
-    if not any(file.is_withheld for file in listed):
+    patch = diffs.patch(*trees, binary=False, renames=True, paths=paths)
+    if only is None and not any(file.is_withheld for file in files):
         return patch
+    sections = sections_of(patch.decode(errors="surrogateescape"))
+    if only is None:
+        parts = list(zip(files, sections, strict=True))
+    else:
+        # Where a directory takes a file's place, or the reverse, its path names the files in that directory too.
+        pairs = zip(diffs.file_pairs(*trees, renames=True, paths=paths), sections, strict=True)
+        parts = [(only, section) for pair, section in pairs if set(pair.raw_paths) <= set(only.raw_paths)]
     lines = []
-    for file, section in zip(listed, sections_of(patch.decode(errors="surrogateescape")), strict=False):
+    for file, section in parts:
         if file.is_withheld:
             lines += [line.raw for line in parse_patch(section) if line.kind in ("file", "header", "added")]
         else:

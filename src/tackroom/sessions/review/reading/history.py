@@ -1,6 +1,6 @@
 """The history of a change's review: its rounds, and who said or decided what in each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
@@ -8,9 +8,9 @@ from typing import Literal
 from tackroom.core.frozen import frozen
 from tackroom.journal import events as e
 from tackroom.journal.state.session import State
+from tackroom.sessions.review.reading.revision import COMMENTS_FOLLOW
 
 Action = Literal["delivered", "commented", "sent_back", "updated", "merged", "applied", "rejected", "reopened"]
-_COMMENTS_FOLLOW = "Comments on your change:"
 _DECISIONS = ("merged", "applied", "rejected", "reopened")
 
 
@@ -60,7 +60,7 @@ class ReviewHistory:
             case e.Commented():
                 add("commented", event.by, event.text, comment=event)
             case e.UserSaid(revises=True):
-                add("sent_back", event.by, event.text.partition(_COMMENTS_FOLLOW)[0].strip())
+                add("sent_back", event.by, event.text.partition(COMMENTS_FOLLOW)[0].strip())
             case e.Updated():
                 add("updated", event.by, commit=event.base.commit)
             case e.Reviewed():
@@ -86,17 +86,3 @@ class ReviewHistory:
         """The latest round up to `through` that the person has acted on, or that is among `also`."""
         acted = (step.round for step in self.steps if step.by == person and step.action != "updated")
         return max((number for number in (*acted, *also) if 1 <= number <= through), default=None)
-
-
-def revision_text(text: str, comments: Sequence[e.Commented]) -> str:
-    """What the agent is told when a change is sent back."""
-    lines = [text.strip()]
-    if comments:
-        lines += ["", _COMMENTS_FOLLOW]
-    for comment in comments:
-        place = comment.place
-        # The agent's files no longer have that line.
-        if comment.side == "old" and comment.anchor:
-            place += f" `{comment.anchor.text.strip()}`"
-        lines.append(f"- {f'{place}: ' if place else ''}{comment.text} ({comment.by})")
-    return "\n".join(lines).strip()
