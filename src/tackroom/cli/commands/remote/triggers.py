@@ -1,13 +1,15 @@
 """`triggers`: the health of a server's triggers, and firing one by hand."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tackroom.cli import options as o
 from tackroom.cli.commands.remote import open_client
 from tackroom.cli.render.output import Printer, print_json
-from tackroom.client.triggers import Firing, ProjectTriggers, Trigger, list_triggers, run_trigger
+
+if TYPE_CHECKING:
+    from tackroom.client.triggers import Firing, ProjectTriggers, Trigger
 
 app = typer.Typer(help="A server's cron and webhook triggers.", no_args_is_help=True)
 
@@ -15,6 +17,8 @@ app = typer.Typer(help="A server's cron and webhook triggers.", no_args_is_help=
 @app.command("list")
 def list_(project: o.ProjectName = None, server: o.Server = None, as_json: o.Json = False) -> None:
     """Show each trigger's last and next firing, its last failure, and what it lacks."""
+    from tackroom.client.triggers import list_triggers
+
     projects = o.wait(list_triggers(open_client(server, "triggers list"), project))
     if as_json:
         print_json(projects)
@@ -37,6 +41,8 @@ def run(
     as_json: o.Json = False,
 ) -> None:
     """Start a trigger's session now, as its service account. Its schedule stays as it is."""
+    from tackroom.client.triggers import run_trigger
+
     given: Any = None if input is None else o.input_of(input)
     result = o.wait(run_trigger(open_client(server, "triggers run"), project, name, given))
     if as_json:
@@ -47,7 +53,7 @@ def run(
     printer.suggest((f"resume {result.session}", "follow it"))
 
 
-def _print_project(printer: Printer, project: ProjectTriggers) -> None:
+def _print_project(printer: Printer, project: "ProjectTriggers") -> None:
     if project.problem and not project.triggers:
         printer.line((project.name, "bold"), "  ", ("cannot be read", "red"))
         _print_fact(printer, "cause", project.problem)
@@ -70,7 +76,7 @@ def _print_project(printer: Printer, project: ProjectTriggers) -> None:
         printer.line()
 
 
-def _standing(trigger: Trigger) -> tuple[str, str]:
+def _standing(trigger: "Trigger") -> tuple[str, str]:
     if trigger.problem:
         return "failing", "red"
     return ("working", "green") if trigger.last_firing else ("ready", "dim")
@@ -82,7 +88,7 @@ def _print_fact(printer: Printer, label: str, text: str) -> None:
         label = ""
 
 
-def _described(firing: Firing) -> str:
+def _described(firing: "Firing") -> str:
     return f"{_moment(firing.at)}  {firing.outcome} {firing.session or ''}".rstrip()
 
 
