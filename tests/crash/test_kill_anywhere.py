@@ -28,8 +28,9 @@ SEED = int(os.environ.get("TACKROOM_TEST_SEED", "20261225"))
 class Trial:
     kind = scenario.Process
 
-    def __init__(self, folder, server, **options):
+    def __init__(self, folder, server, *, overlay=False, **options):
         self.folder, self.server = folder, server
+        self.environment = {**os.environ, **({"TACKROOM_WORKSPACE": "overlay"} if overlay else {})}
         self.plan = scenario.Plan(folder, scenario.priced(server), **options)
         self.prepare()
         server.requests.clear()
@@ -40,7 +41,7 @@ class Trial:
     def live(self, *, die_at=None, kill_after=None):
         """Run one process, and say whether it was killed."""
         process = PROCESSES.Process(
-            target=scenario.main, args=(self.kind, replace(self.plan, die_at=die_at), dict(os.environ))
+            target=scenario.main, args=(self.kind, replace(self.plan, die_at=die_at), self.environment)
         )
         process.start()
         process.join(kill_after)
@@ -130,8 +131,10 @@ def kill_at(folder, server, number, kind=Trial, **options):
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_a_kill_on_either_side_of_every_append_and_every_effect(tmp_path, server, points, power_cuts, shard):
     assert {"after pay", "before email-a", "before Saved+CallEnded", "after Answered", "before Published"} <= {*points}
+    # So each point is tried once on a copy of the project, and once on an overlay.
+    overlay = power_cuts == (shard % 2 == 0)
     for number in range(1 + shard, len(points) + 1, SHARDS):
-        kill_at(tmp_path, server, number, power_cuts=power_cuts)
+        kill_at(tmp_path, server, number, power_cuts=power_cuts, overlay=overlay)
 
 
 @pytest.mark.parametrize("power_cuts", [False, True], ids=["process dies", "power is cut"])
@@ -166,12 +169,13 @@ def pick(points, seed):
     return min(points, key=lambda point: random.Random(f"{seed} {point}").random())
 
 
+@pytest.mark.parametrize("overlay", [False, True], ids=["copy", "overlay"])
 @pytest.mark.timeout(60 + RANDOM_KILLS * 10)
-def test_kills_at_random_points(tmp_path, server, request):
+def test_kills_at_random_points(tmp_path, server, request, overlay):
     # pytest shows what was printed with any failure.
     print(f"The seed is {SEED}. To kill at the same points again:")
-    print(f"TACKROOM_TEST_SEED={SEED} TACKROOM_TEST_KILLS={RANDOM_KILLS} scripts/test {request.node.nodeid}")
-    undisturbed = RandomTrial(tmp_path / "undisturbed", server)
+    print(f"TACKROOM_TEST_SEED={SEED} TACKROOM_TEST_KILLS={RANDOM_KILLS} scripts/test '{request.node.nodeid}'")
+    undisturbed = RandomTrial(tmp_path / "undisturbed", server, overlay=overlay)
     assert not undisturbed.live()
     undisturbed.verify()
     points = undisturbed.points()
@@ -179,9 +183,9 @@ def test_kills_at_random_points(tmp_path, server, request):
     assert kinds <= {*points}
     kills = 0
     sessions = 0
-    while kills < RANDOM_KILLS:
+    while kills < RANDOM_KILLS // 2:
         sessions += 1
-        trial = RandomTrial(tmp_path / f"session-{sessions}", server, power_cuts=sessions % 2 == 0)
+        trial = RandomTrial(tmp_path / f"session-{sessions}", server, overlay=overlay, power_cuts=sessions % 2 == 0)
         for life in range(4):
             if not trial.live(die_at=pick(points, f"{SEED} {sessions} {life}")):
                 break
@@ -203,7 +207,7 @@ def test_kills_by_the_clock(tmp_path, server):
     sessions = 0
     while kills < RANDOM_KILLS // 2:
         sessions += 1
-        trial = Trial(tmp_path / f"session-{sessions}", server, power_cuts=sessions % 2 == 0)
+        trial = Trial(tmp_path / f"session-{sessions}", server, overlay=sessions % 3 == 1, power_cuts=sessions % 2 == 0)
         for _ in range(4):
             if not trial.live(kill_after=moments.uniform(0, lifetime)):
                 break

@@ -1,6 +1,9 @@
 import asyncio
+import base64
 import contextlib
+import io
 import random
+import tarfile
 from pathlib import Path
 
 
@@ -16,6 +19,26 @@ async def step(workspace, command):
     await sh(workspace, command)
     snapshot, _ = await workspace.snapshot(command)
     return snapshot
+
+
+async def archive_of(sandbox, skip=(".git",)):
+    excluded = " ".join(f"--exclude={name}" for name in skip)
+    packed = await sh(sandbox, f"tar -c --hard-dereference {excluded} . | base64")
+    return tarfile.open(fileobj=io.BytesIO(base64.b64decode(packed)))
+
+
+async def seen(sandbox, skip=(".git",)):
+    """The project's files as commands see them, in the form of `repos.contents`."""
+    found = {}
+    with await archive_of(sandbox, skip) as archive:
+        for member in archive:
+            name = member.name.removeprefix("./")
+            if member.issym():
+                found[name] = ("link", member.linkname)
+            elif member.isfile():
+                content = archive.extractfile(member).read()
+                found[name] = ("program", content) if member.mode & 0o100 else content
+    return found
 
 
 def unique_sleep():

@@ -8,7 +8,7 @@ from tackroom.core.workspace import CommitText
 from tackroom.runtime.backends.bubblewrap.backend import Bubblewrap
 from tackroom.runtime.git.project import find_project
 from tackroom.runtime.workspace.lifecycle import create_workspace
-from tests.runtime.helpers import sh, step
+from tests.runtime.helpers import seen, sh, step
 from tests.support.repos import commit, contents, git, make_repository, write_files
 
 SECRET = "made-up-secret"
@@ -95,11 +95,11 @@ async def test_denials_that_are_added_on_resume_hold_from_then_on(workspaces, gu
 )
 async def test_an_uneditable_path_is_put_back_however_it_was_changed(workspaces, guarded, command, put_back):
     workspace = await workspaces.create(guarded, grants=UNEDITABLE)
-    before = contents(workspaces.files(), skip=(".git", "x.key"))
+    before = await seen(workspace, skip=(".git", "x.key"))
     await sh(workspace, f"{command}; echo allowed > new")
     assert (await workspace.snapshot("edit"))[1] == ("new",)
     assert (workspace.take_undelivered().put_back, workspace.take_undelivered().put_back) == ({"policy": put_back}, {})
-    assert contents(workspaces.files(), skip=(".git", "x.key")) == before | {"new": b"allowed\n"}
+    assert await seen(workspace, skip=(".git", "x.key")) == before | {"new": b"allowed\n"}
     assert (await workspace.snapshot("nothing"), workspace.take_undelivered().put_back.get("policy", ())) == (None, ())
 
 

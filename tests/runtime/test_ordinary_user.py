@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pathspec
+import pytest
 
 import tackroom
 from tackroom.runtime import safe_files
@@ -15,7 +16,8 @@ from tests.support.environment import require
 NOBODY = 65534
 
 
-def test_a_session_works_without_roots_rights_on_the_systems_python():
+@pytest.mark.parametrize("workspace", ["copy", "overlay"])
+def test_a_session_works_without_roots_rights_on_the_systems_python(workspace):
     require(shutil.which("bwrap"), "bubblewrap")
     version = "import sys; sys.exit(sys.version_info < (3, 11))"
     usable = os.path.exists("/usr/bin/python3") and subprocess.call(["/usr/bin/python3", "-c", version]) == 0
@@ -34,6 +36,7 @@ def test_a_session_works_without_roots_rights_on_the_systems_python():
             for path in (folder, *folder.rglob("*")):
                 os.chown(path, NOBODY, NOBODY)
         environment = {"PATH": "/usr/bin:/bin", "HOME": str(folder / "home"), "TACKROOM_BWRAP": shutil.which("bwrap")}
+        environment["TACKROOM_WORKSPACE"] = workspace
         command = ["/usr/bin/python3", "ordinary_user.py"]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, **rights)
     finally:

@@ -9,7 +9,7 @@ import pytest
 from tackroom.core.errors import UsageError
 from tackroom.core.workspace import CommitText, FileChange
 from tackroom.runtime.workspace.seed import MAX_BYTES, MAX_FILES
-from tests.runtime.helpers import sh, step
+from tests.runtime.helpers import seen, sh, step
 from tests.support.filters import use_base64
 from tests.support.repos import commit, contents, git, make_repository, write_files
 
@@ -19,7 +19,7 @@ async def test_uncommitted_work_is_left_out_and_named(workspaces, repository):
     write_files(repository, {"calc.py": "edited", "new/a.txt": "", "docs/__pycache__/a.pyc": "", "tackroom.yaml": ""})
     workspace = await workspaces.create(repository)
     assert workspaces.notes == ("Uncommitted work is left out: calc.py, new/. --dirty takes it in.",)
-    assert (workspace.base.kind, workspace.base.branch, contents(workspaces.files())) == ("commit", "main", committed)
+    assert (workspace.base.kind, workspace.base.branch, await seen(workspace)) == ("commit", "main", committed)
 
 
 async def test_dirty_takes_in_all_that_is_not_ignored(workspaces, repository):
@@ -32,7 +32,7 @@ async def test_dirty_takes_in_all_that_is_not_ignored(workspaces, repository):
     expected = contents(repository)
     write_files(repository, {"noise.log": ""})
     workspace = await workspaces.create(repository, dirty=True)
-    assert (workspace.base.kind, contents(workspaces.files())) == ("dirty", expected)
+    assert (workspace.base.kind, await seen(workspace)) == ("dirty", expected)
     assert await workspace.changes(await step(workspace, "echo x > x")) == (FileChange("x", "added", 1, 0),)
 
 

@@ -14,7 +14,7 @@ from tackroom.runtime.git.garbage_collection import size_of
 from tackroom.runtime.git.project import find_project
 from tackroom.runtime.workspace.lifecycle import create_workspace, discard_workspace, release_workspace
 from tackroom.runtime.workspace.snapshotter import MAX_SNAPSHOT_BYTES
-from tests.runtime.helpers import sh, step
+from tests.runtime.helpers import archive_of, seen, sh, step
 from tests.support.repos import commit, contents, git, make_repository, write_files
 
 AWKWARD_STEPS = [
@@ -32,19 +32,20 @@ AWKWARD_STEPS = [
 
 async def test_each_snapshot_restores_exactly_and_its_branch_holds_what_git_add_would(workspaces, repository, tmp_path):
     workspace = await workspaces.create(repository)
-    states = [(workspace.base.snapshot, contents(workspaces.files()))]
+    states = [(workspace.base.snapshot, await seen(workspace))]
     branch = None
     for number, command in enumerate(AWKWARD_STEPS):
         snapshot = await step(workspace, command)
-        states.append((snapshot, contents(workspaces.files())))
+        states.append((snapshot, await seen(workspace)))
         branch = await workspace.publish(snapshot, CommitText(answers=("Step",)), branch)
         copy = tmp_path / str(number)
-        shutil.copytree(workspaces.files(), copy, symlinks=True, ignore=shutil.ignore_patterns(".git"))
+        with await archive_of(workspace) as archive:
+            archive.extractall(copy, filter="fully_trusted")
         git(make_repository(copy), "add", "-A")
         assert git(repository, "rev-parse", f"{branch.name}^{{tree}}") == git(copy, "write-tree"), command
     for snapshot, expected in (*reversed(states), *states, states[0], states[-1]):
         await workspace.restore(snapshot)
-        assert (contents(workspaces.files()), await workspace.snapshot("nothing")) == (expected, None)
+        assert (await seen(workspace), await workspace.snapshot("nothing")) == (expected, None)
 
 
 async def test_a_snapshot_names_what_differs_from_the_one_before(workspaces, repository):
@@ -120,7 +121,7 @@ async def test_a_file_that_becomes_a_fifo_is_deleted_and_can_be_put_back(workspa
     snapshot = await step(workspace, "rm calc.py; mkfifo calc.py")
     assert await workspace.changes(snapshot) == (FileChange("calc.py", "deleted", 0, 1),)
     await workspace.restore(workspace.base.snapshot)
-    assert contents(workspaces.files()) == contents(repository)
+    assert await seen(workspace) == contents(repository)
 
 
 CHURN = """
@@ -179,12 +180,12 @@ async def test_a_cancelled_snapshot_is_reported_by_the_next(workspaces, reposito
 async def test_reopening_rolls_back_what_was_not_saved_and_keeps_the_agents_commits(workspaces, repository):
     workspace = await workspaces.create(repository)
     snapshot = await step(workspace, "echo once >> log; git add -A; git commit -qm Inside")
-    expected = contents(workspaces.files())
+    expected = await seen(workspace)
     await step(workspace, "echo twice >> log")
     await sh(workspace, "rm -r docs; mkdir new; echo hidden > new/.gitignore; touch new/hidden .git/index.lock")
     (workspaces.files().parent / "index.lock").touch()
     reopened = await workspaces.reopen(workspace, snapshot)
-    assert contents(workspaces.files()) == expected
+    assert await seen(reopened) == expected
     assert await sh(reopened, "git add -A; git status --short; git log --format=%s") == "Inside\nStart\n"
 
 
@@ -193,7 +194,7 @@ async def test_a_session_needs_only_the_journal_even_after_the_users_history_is_
     doomed = commit(repository, {"doomed.txt": "doomed"}, "Doomed")
     workspace = await workspaces.create(repository)
     snapshot = await step(workspace, "echo new > new.txt")
-    expected = contents(workspaces.files())
+    expected = await seen(workspace)
     await workspace.close()
     await release_workspace(home, "s1")
     shutil.rmtree(home / "work")
@@ -203,7 +204,7 @@ async def test_a_session_needs_only_the_journal_even_after_the_users_history_is_
     git(repository, "gc", "-q", "--prune=now")
     assert doomed not in git(repository, "cat-file", "--batch-all-objects", "--batch-check")
     reopened = await workspaces.reopen(workspace, snapshot)
-    assert contents(workspaces.files()) == expected
+    assert await seen(reopened) == expected
     assert await sh(reopened, "git log --format=%s; git status --short") == "Doomed\nStart\n?? new.txt\n"
     branch = await reopened.publish(snapshot, CommitText(answers=("Add",)), None)
     assert git(repository, "log", "--format=%s", branch.name) == "Add new.txt\nDoomed\nStart"
@@ -220,8 +221,9 @@ async def test_sessions_that_begin_at_once_share_one_copy_of_the_project(workspa
 async def test_a_session_that_never_began_can_be_made_again(workspaces, repository, home):
     await workspaces.create(repository)
     commit(repository, {"later.txt": ""})
-    await create_workspace(home, "s1", find_project(repository), backend_named("bwrap"), dirty=False)
-    assert contents(workspaces.files()) == contents(repository)
+    again, _ = await create_workspace(home, "s1", find_project(repository), backend_named("bwrap"), dirty=False)
+    workspaces.made.append(again)
+    assert await seen(again) == contents(repository)
 
 
 async def test_discarding_leaves_no_trace_of_the_session(workspaces, repository, home):

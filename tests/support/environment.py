@@ -5,6 +5,8 @@ import pytest
 
 # Enough to find programs and to download the embedded model, once, into the usual cache.
 _KEPT = {"PATH", "CI", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR", "PYENV_ROOT", "PYENV_VERSION", "HF_ENDPOINT"}
+# With TACKROOM_WORKSPACE=overlay, the suite's small projects get the workspace of a large one.
+_KEPT.add("TACKROOM_WORKSPACE")
 _OUTER = {name: value for name, value in os.environ.items() if name in _KEPT or name.startswith("HF_HUB_")}
 _MODEL_CACHE = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
 # Whether the test that is running has the mark `slow`. tiers.py sets it.

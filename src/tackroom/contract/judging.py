@@ -25,6 +25,7 @@ from tackroom.core.util.text import storable
 from tackroom.core.workspace import Clones, CommitPlan, InstallNeedsApproval, InstallRequest, SetupFailed, Snapshot
 
 _PYTEST_SETTINGS = ("pytest.ini", "pytest.toml", "pyproject.toml", "tox.ini", "setup.cfg")
+_CROSS_DEVICE = re.compile(r"cross-device|EXDEV|CrossesDevices", re.IGNORECASE)
 _OWN_REPORT = re.compile(rb"--junit-?xml")
 
 
@@ -132,9 +133,15 @@ class FileJudge:
         """Run the checks, or `commands` in their place, in a fresh clone of `files`."""
         settings = await self.clones.read(files, _PYTEST_SETTINGS)
         asks_pytest = not any(map(_OWN_REPORT.search, settings.values()))
-        async with self.clones.open(files, plan, may_install) as clone:
-            runner = CheckCommandRunner(clone, self.changed, self.contract.check_timeout, asks_pytest=asks_pytest)
-            return await runner.run_all(commands or self.contract.checks, evidence)
+        for as_copy in (False, True):
+            async with self.clones.open(files, plan, may_install, as_copy=as_copy) as clone:
+                runner = CheckCommandRunner(clone, self.changed, self.contract.check_timeout, asks_pytest=asks_pytest)
+                runs = await runner.run_all(commands or self.contract.checks, evidence)
+            # An overlay cannot rename a tracked directory. That is no fault of the change's, so it is judged on a copy.
+            failures = (result.output for result in runs.results if result.outcome != "passed")
+            if not (clone.is_overlay and any(map(_CROSS_DEVICE.search, failures))):
+                break
+        return runs
 
     async def _at_base(self) -> CheckRuns:
         """Return the checks' runs on the base commit, from the cache if they are there."""

@@ -7,7 +7,7 @@ all cross that one pipe, so nothing else differs from one backend to the next.
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement, Grants
@@ -31,6 +31,17 @@ class Layer:
     target: str | None
 
 
+class Overlay(Protocol):
+    """A shared checkout, over which a sandbox's own files are mounted copy-on-write."""
+
+    @property
+    def lower(self) -> Path:
+        """The checkout's directory, which never changes."""
+
+    def socket_for_mount(self) -> int:
+        """A socket for the supervisor to inherit. It sends a descriptor of the mounted project there."""
+
+
 @frozen
 class SandboxSpec:
     """The files, grants and ports of one sandbox. All paths are the host's.
@@ -44,6 +55,8 @@ class SandboxSpec:
     `mounts`, `resources`, `image` and `oci_runtime`, and refuses to start if it cannot. `door_ports` are the egress
     ports on which the supervisor will listen, and None for a sandbox with no egress. `session` is whose sandbox it is,
     so that a backend whose sandboxes can outlive their driver finds those that an earlier one left.
+
+    Only an `OverlayBackend` is given an `overlay`. Then `files` holds only what differs from that.
     """
 
     project: Path
@@ -57,6 +70,7 @@ class SandboxSpec:
     grants: Grants = field(default_factory=Grants)
     door_ports: tuple[int, ...] | None = None
     session: str | None = None
+    overlay: Overlay | None = None
 
 
 class Connection(Protocol):
@@ -113,3 +127,15 @@ class SandboxBackend(Protocol):
 
     async def diagnose(self) -> tuple[Finding, ...]:
         """Whether this machine can run such a sandbox, found by trying."""
+
+
+@runtime_checkable
+class OverlayBackend(Protocol):
+    """What a backend also has if it can mount a project as an overlay. Any other gets a whole copy."""
+
+    @property
+    def user(self) -> tuple[int, int]:
+        """The user and the group that own the project's files, as commands see them."""
+
+    def can_overlay(self, directory: Path) -> bool:
+        """Whether overlays work on the file system of this directory, in which it may keep its answer."""

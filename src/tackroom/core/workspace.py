@@ -332,6 +332,10 @@ class Clone(Protocol):
     def rebuilt(self) -> tuple[SetupRun, ...]:
         """The setup steps that were made from other files than the user's."""
 
+    @property
+    def is_overlay(self) -> bool:
+        """Whether its files are mounted copy-on-write. There the system call that renames a directory can fail."""
+
     async def rewritten(self) -> dict[str, str]:
         """Each tracked file that commands have changed or deleted since the last call, with a digest of it now."""
 
@@ -343,11 +347,16 @@ class Clones(Protocol):
     """
 
     def open(
-        self, snapshot: Snapshot, plan: CommitPlan, is_approved: Callable[[InstallRequest], bool]
+        self,
+        snapshot: Snapshot,
+        plan: CommitPlan,
+        is_approved: Callable[[InstallRequest], bool],
+        *,
+        as_copy: bool = False,
     ) -> AbstractAsyncContextManager[Clone]:
         """A throwaway sandbox with a checkout of the commit that `publish` would make, and what `setup` makes of it.
 
-        It raises `SetupFailed` or `InstallNeedsApproval`.
+        With `as_copy` it is never an overlay. It raises `SetupFailed` or `InstallNeedsApproval`.
         """
 
     async def files(self, snapshot: Snapshot) -> dict[str, str]:

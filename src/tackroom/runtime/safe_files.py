@@ -11,12 +11,14 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
 from tackroom.core.frozen import frozen
 from tackroom.runtime.host import require_posix
+
+T = TypeVar("T")
 
 # Git's file modes.
 FILE = b"100644"
@@ -26,6 +28,7 @@ REGULAR = (FILE, EXECUTABLE)
 
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.EINVAL, errno.ENAMETOOLONG)
 _READ_BY_GIT = (".gitignore", ".gitattributes", "HEAD", "commondir")
+_DESCRIPTORS = Path("/proc/self/fd")
 
 
 @frozen
@@ -37,13 +40,18 @@ class TreeEntry:
     content: IO[bytes]
 
 
+def path_of_descriptor(directory: int) -> Path:
+    """A `root` for the functions here that stands for an open directory, on Linux."""
+    return _DESCRIPTORS / str(directory)
+
+
 @contextlib.contextmanager
 def _open_parent(root: Path, path: bytes) -> Iterator[tuple[int, bytes]]:
     """Yield a descriptor of the directory that holds `path`, and the last part of `path`."""
     *directories, name = path.split(b"/")
     require_posix()
     flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-    descriptor = os.open(root, flags)
+    descriptor = os.open(f"{root}/." if root.parent == _DESCRIPTORS else root, flags)
     try:
         for directory in directories:
             outer = descriptor
@@ -54,10 +62,30 @@ def _open_parent(root: Path, path: bytes) -> Iterator[tuple[int, bytes]]:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def open_directory(root: Path, path: bytes) -> Iterator[int | None]:
+    """Yield a descriptor of a directory, or None if there is none at the path. The root is the empty path."""
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor, _ = stack.enter_context(_open_parent(root, os.path.join(path, b".")))
+        except OSError as error:
+            if error.errno not in _ABSENT:
+                raise
+            yield None
+        else:
+            yield descriptor
+
+
 def parents(path: bytes) -> Iterator[bytes]:
     """Yield the directories above a relative path, innermost first."""
     while path := path.rpartition(b"/")[0]:
         yield path
+
+
+def directories_of(paths: Iterable[bytes]) -> set[bytes]:
+    """The directories above any of these paths. The root is the empty path."""
+    directories = {path.rpartition(b"/")[0] for path in paths}
+    return {b"", *directories, *(parent for directory in directories for parent in parents(directory))}
 
 
 def is_plain(path: bytes) -> bool:
@@ -201,12 +229,21 @@ def make_mount_point(root: Path, path: str) -> bool:
 def make_readable(root: Path) -> None:
     """Clear what would keep git from reading a tree: modes that shut the owner out, and FIFOs that git would open."""
     root.chmod(root.stat().st_mode | stat.S_IRWXU)
-    with contextlib.suppress(OSError, RecursionError):
-        for _, directories, names, descriptor in os.fwalk(root):
+    with contextlib.suppress(OSError, RecursionError), _open_parent(root, b".") as (top, _):
+        for _, directories, names, descriptor in os.fwalk(".", dir_fd=top):
             for name in (*directories, *names):
                 # Python reports a link that appeared meanwhile as ValueError or NotImplementedError.
                 with contextlib.suppress(OSError, ValueError, NotImplementedError):
                     _make_entry_readable(descriptor, name)
+
+
+def despite_modes(root: Path, action: Callable[[], T]) -> T:
+    """Do something in a tree. If a mode that the agent has set is in the way, clear such modes and do it again."""
+    try:
+        return action()
+    except PermissionError:
+        make_readable(root)
+        return action()
 
 
 def _make_entry_readable(directory: int, name: str) -> None:
@@ -223,8 +260,4 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:
-        make_readable(path)
-        shutil.rmtree(path)
+    despite_modes(path, lambda: shutil.rmtree(path))

@@ -1,8 +1,10 @@
 """Path patterns, written as in a .gitignore file."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
+
+_MAX_LITERALS = 100
 
 
 def glob_problem(pattern: str, root: str = "") -> str | None:
@@ -35,3 +37,19 @@ def glob_matcher(pattern: str) -> Callable[[str], bool]:
     matches = pathspec.PathSpec.from_lines("gitignore", [anchored]).match_file
     # The library's expressions stop at a line break, which a file's name may hold.
     return lambda path: matches(path.replace("\n", " "))
+
+
+def may_match(paths: list[bytes], patterns: Collection[bytes]) -> list[bytes]:
+    """Narrow many paths down to those that have a pattern's longest literal part. No path that matches is left out."""
+    literals = {_longest_literal(pattern) for pattern in patterns}
+    if b"" in literals or len(literals) > _MAX_LITERALS:
+        return paths
+    everything = b"\0".join(paths) if literals else b""
+    present = [literal for literal in literals if literal in everything]
+    return sorted({path for literal in present for path in paths if literal in path})
+
+
+def _longest_literal(pattern: bytes) -> bytes:
+    # What follows a bracket, a quote or an escape is not taken literally.
+    plain = re.split(rb'[\["\\]', pattern.removeprefix(b"./"))[0]
+    return max(re.split(rb"[*?/\s]", plain), key=len)

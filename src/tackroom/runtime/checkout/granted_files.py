@@ -10,6 +10,7 @@ import os
 import stat
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import field
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -114,6 +115,10 @@ class GrantedFiles:
         return False
 
 
+def has_copies(files: Path) -> bool:
+    return files.with_name(_LISTING).exists()
+
+
 def remove_copies(files: Path) -> None:
     """Delete the copies that `GrantedFiles.write` last put into a clone."""
     listing = files.with_name(_LISTING)
@@ -121,11 +126,7 @@ def remove_copies(files: Path) -> None:
         return
     # A power cut may have left it empty.
     for path in map(os.fsencode, json.loads(listing.read_text() or "[]")):
-        try:
-            safe_files.delete(files, path)
-        except PermissionError:
-            safe_files.make_readable(files)
-            safe_files.delete(files, path)
+        safe_files.despite_modes(files, partial(safe_files.delete, files, path))
     listing.unlink(missing_ok=True)
 
 

@@ -5,25 +5,29 @@ that has the user's attributes and no filter. A filter is a program, perhaps one
 user's own checkout.
 """
 
+import codecs
 import contextlib
 import io
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from tackroom.core.errors import GitError
 from tackroom.core.frozen import frozen
+from tackroom.core.util.globs import may_match
 from tackroom.core.workspace import FILTER_ADVICE, Base
 from tackroom.runtime import safe_files
 from tackroom.runtime.git import filters
 from tackroom.runtime.git.command import Blob, Git, display_text, join, quote_path
 from tackroom.runtime.git.filters import LFS, StoredForms, filters_of
 from tackroom.runtime.git.project import Preferences
-from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore, init_repository
+from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore, add_to_index, init_repository, staged_blobs
 
 # Every session copies them, so this bounds the time to start. The smallest files come first.
 MAX_LFS_BYTES = 512 << 20
+# What a rule must say for a checkout to convert the files that it names.
+_CONVERTING = re.compile(rb"\s(eol(?!=lf(\s|$))|ident|working-tree-encoding|filter)")
 
 
 @frozen
@@ -49,19 +53,25 @@ class Converter:
     _plain: Git
     _scratch: Path
 
-    def check_out(self, commit: str, paths: list[bytes], files: Path, granted: Collection[str]) -> CheckedOut:
-        """Rewrite those of a commit's files that a checkout would convert. Of filters, only the `granted` run."""
+    def check_out(
+        self, commit: str, paths: list[bytes], files: Path, granted: Collection[str], hidden: Collection[bytes] = ()
+    ) -> CheckedOut:
+        """Write those of a commit's files that a checkout would convert. Of filters, only the `granted` run.
+
+        `paths` are all of its files. The `hidden` ones are not written.
+        """
         settings = self.preferences.settings
-        git = self._plain.on(files, self._scratch / "index")
-        git.run("read-tree", commit)
-        found = filters.attributes_of(git, paths, "eol", "ident", "working-tree-encoding")
-        converted = {path for path, _, value in found if value != b"lf"}
-        rewritten = paths if _all_get_crlf(settings) else sorted(converted)
-        if rewritten:
+        special = [path for path in self._with_converting_rules(commit, paths) if path not in hidden]
+        rewritten = [path for path in paths if path not in hidden] if _all_get_crlf(settings) else []
+        if special or rewritten:
+            git = self._plain.on(files, self._scratch / "index")
+            add_to_index(git, self.store.blobs(commit, _with_attribute_files(rewritten or special)))
+            if not rewritten:
+                found = filters.attributes_of(git, special, "eol", "ident", "working-tree-encoding")
+                rewritten = sorted({path for path, _, value in found if value != b"lf"})
             git.run("checkout-index", "--force", "-z", "--stdin", data=join(rewritten))
 
-        wanted = set(paths)
-        encoded = {path: found for path, found in self._encoded(commit).items() if path in wanted}
+        encoded = self._encoded(commit, special)
         pointers = {path: blob for path, (blob, name) in encoded.items() if name == LFS}
         smudged = self._copy_lfs_objects(pointers, files)
         runnable = filters.names_of_filters(settings, "smudge").intersection(granted) - {LFS}
@@ -74,6 +84,15 @@ class Converter:
                 safe_files.put(files, path, safe_files.TreeEntry(blob.mode, len(content), io.BytesIO(content)))
                 smudged.append(path)
         return CheckedOut(smudged, sorted(encoded.keys() - set(smudged)), rewritten)
+
+    def _with_converting_rules(self, commit: str, paths: list[bytes]) -> list[bytes]:
+        """The paths that a rule which converts files may name. Asking git about every path of a large tree is slow."""
+        files = self.store.blobs(commit, may_match(paths, [b".gitattributes"]))
+        contents = self.store.git.blobs(blob.id for blob in files.values() if blob.is_file)
+        rules = b"\n".join((self.preferences.attributes, self.preferences.info_attributes, *contents.values()))
+        # git skips a byte order mark. The pattern of a macro, `[attr]NAME`, stands for all paths here.
+        lines = rules.replace(codecs.BOM_UTF8, b"").splitlines()
+        return may_match(paths, [line.split()[0] for line in lines if _CONVERTING.search(line)])
 
     def _copy_lfs_objects(self, pointers: dict[bytes, Blob], files: Path) -> list[bytes]:
         """Replace LFS pointers with the objects that are on disk, and return their paths.
@@ -109,6 +128,8 @@ class Converter:
 
         `edited` attribute files take the place of the tree's.
         """
+        if not paths:
+            return {}
         with self.store.scratch() as scratch:
             (scratch / "files").mkdir()
             for path, content in (edited or {}).items():
@@ -116,14 +137,15 @@ class Converter:
                     scratch / "files", path, safe_files.TreeEntry(safe_files.FILE, len(content), io.BytesIO(content))
                 )
             git = self._plain.on(scratch / "files", scratch / "index")
-            git.run("read-tree", revision)
+            add_to_index(git, self.store.blobs(revision, _attribute_files(paths)))
             return filters_of(git, paths)
 
-    def _encoded(self, commit: str) -> dict[bytes, tuple[Blob, str]]:
-        """The files of a commit that a filter has encoded, with the blob and the filter of each."""
-        files = {path: blob for path, blob in self.store.blobs(commit).items() if blob.mode in safe_files.REGULAR}
+    def _encoded(self, commit: str, paths: list[bytes]) -> dict[bytes, tuple[Blob, str]]:
+        """Those of a commit's files that a filter has encoded, with the blob and the filter of each."""
         settings = self.preferences.settings
-        named = self.filters_in(commit, files)
+        named = self.filters_in(commit, paths)
+        files = self.store.blobs(commit, named)
+        named = {path: name for path, name in named.items() if files[path].mode in safe_files.REGULAR}
         opaque = {name for name in set(named.values()) if not filters.has_one_form(settings, name)}
         encoded = {path: (files[path], name) for path, name in named.items() if name in opaque}
         sizes = self.store.git.sizes(blob.id for blob, _ in encoded.values())
@@ -139,7 +161,10 @@ class Converter:
         }
 
     def stored_forms(self, base: Base) -> StoredForms:
-        encoded = self._encoded(base.commit) if base.commit else {}
+        encoded = {}
+        if base.commit:
+            paths = self.store.paths_in(self.store.snapshot(base.commit).tree)
+            encoded = self._encoded(base.commit, self._with_converting_rules(base.commit, paths))
         return StoredForms(
             {blob.id: name for blob, name in encoded.values()},
             {path: name for path, (_, name) in encoded.items()},
@@ -161,24 +186,24 @@ class Converter:
         """The tree that `git add` gives on top of `onto`, for the paths that differ between two snapshots."""
         with self.store.scratch() as scratch:
             files = scratch / "files"
-            files.mkdir()
-            written = self.store.differing(old, new, "AMT")
-            raw = self.store.git.on(files, scratch / "raw-index")
-            raw.run("read-tree", new)
-            raw.run("checkout-index", "-z", "--stdin", data=join(written))
+            changes = self.store.changed_blobs(old, new)
+            written = {path: blob for path, blob in changes.items() if blob}
+            self.store.write_files(written, files)
             git = self._plain.on(files, scratch / "index")
-            git.run("read-tree", onto or "--empty")
-            if deleted := self.store.differing(old, new, "D"):
-                git.run("update-index", "--force-remove", "-z", "--stdin", data=join(deleted))
+            # Under `text=auto`, git leaves alone the line endings of a file that was committed with CRLF.
+            earlier = self.store.blobs(onto, _with_attribute_files(written)) if onto else {}
+            add_to_index(git, {path: blob for path, blob in earlier.items() if changes.get(path, blob)})
             git.run("update-index", "--add", "--replace", "-z", "--stdin", data=join(written))
+            changes |= {path: blob for path, blob in staged_blobs(git).items() if path in written}
             if filtered := self._filters_for_delivery(base, new, written):
-                git.run("update-index", "-z", "--index-info", data=join(self._cleaned(base, new, files, filtered)))
-            return git.text("write-tree")
+                changes.update(self._cleaned(base, written, files, filtered))
+            return self.store.with_blobs(onto, changes)
 
-    def _cleaned(self, base: Base, new: str, files: Path, filtered: dict[bytes, str]) -> Iterator[bytes]:
-        """Yield an index entry for each filtered file, with the blob that its clean filter makes of it."""
+    def _cleaned(
+        self, base: Base, blobs: Mapping[bytes, Blob], files: Path, filtered: dict[bytes, str]
+    ) -> Iterator[tuple[bytes, Blob]]:
+        """Yield each filtered file, with the blob that its clean filter makes of it."""
         stored = self.stored_forms(base)
-        blobs = self.store.blobs(new)
         cleaners = filters.names_of_filters(self.preferences.settings, "clean")
         for path, name in filtered.items():
             blob = blobs[path]
@@ -193,7 +218,7 @@ class Converter:
                 cleaned = self._with_filter(name).text(*clean, data=content)
                 self.store.git.run("hash-object", "-w", "--stdin", data=self.user.run("cat-file", "blob", cleaned))
                 blob = Blob(blob.mode, cleaned.encode())
-            yield b"%s %s\t%s" % (blob.mode, blob.id, path)
+            yield path, blob
 
     def _with_filter(self, name: str) -> Git:
         """git in the user's checkout, with this filter for every path that the checkout gives no other."""
@@ -217,6 +242,15 @@ def converter(store: SnapshotStore, user: Git, preferences: Preferences) -> Iter
         plain = Git.private(scratch / "git").using(GIT_OBJECT_DIRECTORY=store.snapshots / "objects")
         plain = plain.configured({**DURABLE, **endings, "core.attributesFile": scratch / "attributes"})
         yield Converter(store=store, user=user, preferences=preferences, _plain=plain, _scratch=scratch)
+
+
+def _attribute_files(paths: Iterable[bytes]) -> set[bytes]:
+    """Where the attributes of these paths may be. An index with those files alone answers as the whole one does."""
+    return {os.path.join(directory, b".gitattributes") for directory in safe_files.directories_of(paths)}
+
+
+def _with_attribute_files(paths: Collection[bytes]) -> set[bytes]:
+    return _attribute_files(paths).union(paths)
 
 
 def may_convert(preferences: Preferences, paths: list[bytes]) -> bool:

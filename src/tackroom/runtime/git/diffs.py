@@ -30,6 +30,16 @@ def differing(git: Git, old: str, new: str, kinds: str = "ADMT") -> list[bytes]:
     return split(git.run("diff-tree", "-r", "-z", "--name-only", "--no-renames", f"--diff-filter={kinds}", old, new))
 
 
+def changed_blobs(git: Git, old: str, new: str) -> dict[bytes, Blob | None]:
+    """What `new` has at each path where two revisions differ. None stands for a deletion."""
+    records = split(git.run("diff-tree", "-r", "-z", "--raw", "--no-renames", old, new)) if old != new else []
+    blobs: dict[bytes, Blob | None] = {}
+    for facts, path in zip(records[::2], records[1::2], strict=True):
+        _, mode, _, id, letter = facts.split()
+        blobs[path] = None if letter == b"D" else Blob(mode, id)
+    return blobs
+
+
 def patch(git: Git, old: str, new: str, *, binary: bool, renames: bool = False, paths: Collection[str] = ()) -> bytes:
     """The diff between two revisions, of all files or of `paths` alone. With `binary`, `git apply` takes it."""
     options = ["--binary", "--full-index"] if binary else ["--abbrev=8"]

@@ -10,6 +10,7 @@ from tackroom.runtime import safe_files
 from tackroom.runtime.git.history_views import drop_views
 from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_lock
 from tackroom.runtime.host import is_posix
+from tackroom.runtime.workspace.overlay.checkouts import only_those_in_use
 
 
 def size_of(directory: Path) -> int:
@@ -24,7 +25,7 @@ def size_of(directory: Path) -> int:
 
 
 def size_of_store(home: Path) -> int:
-    """The bytes that sessions take. Memory, knowledge and the cache of `setup` do not count."""
+    """The bytes that sessions take. Memory, knowledge, shared checkouts and the cache of `setup` do not count."""
     return size_of(home / "journal") + size_of(home / "work/sessions")
 
 
@@ -49,10 +50,11 @@ def collect(home: Path, bases: Sequence[Base], *, is_idle: bool) -> None:
             store = SnapshotStore.of_base(home, base)
             if not store.directory.is_dir():
                 continue
-            if store.git.run("for-each-ref", "--count=1"):
-                store.git.run("repack", "-a", "-d", "-l", "-q", "--no-write-bitmap-index")
-                store.git.run("prune", "--expire=now")
-                if is_idle:
-                    drop_views(store)
-            else:
-                safe_files.remove(store.directory)
+            with only_those_in_use(store):
+                if store.git.run("for-each-ref", "--count=1"):
+                    store.git.run("repack", "-a", "-d", "-l", "-q", "--no-write-bitmap-index")
+                    store.git.run("prune", "--expire=now")
+                    if is_idle:
+                        drop_views(store)
+                else:
+                    safe_files.remove(store.directory)

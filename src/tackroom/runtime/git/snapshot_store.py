@@ -6,6 +6,7 @@ views of it. `snapshots.git` holds what agents made, and borrows from the first.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -23,6 +24,7 @@ from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.flock import flock
 from tackroom.runtime.git import diffs
 from tackroom.runtime.git.command import Blob, Git, join, split
+from tackroom.runtime.git.fast_import import FastImport
 from tackroom.runtime.git.project import shallow_commits
 from tackroom.runtime.workspace.denials import Patterns
 
@@ -31,6 +33,8 @@ T = TypeVar("T")
 # Outranks every .gitattributes, so that bytes go in and come out unchanged.
 _RAW = "* -text -eol -crlf -filter -ident -working-tree-encoding\n"
 MAX_READ_BYTES = 16 << 20
+# Up to so many paths are looked up by name. For more, listing the whole tree is quicker.
+_MAX_NAMED_PATHS = 200
 DURABLE = {"core.fsync": "objects,reference,pack-metadata", "core.fsyncMethod": "batch"}
 
 
@@ -53,31 +57,54 @@ def require_session_id(session: str) -> str:
 
 def remove_from_index(git: Git, hidden: Patterns) -> list[bytes]:
     """Take the paths that match out of an index, and return them."""
-    paths = [path for path in split(git.run("ls-files", "-z")) if hidden.match(path)]
+    paths = hidden.select(split(git.run("ls-files", "-z")))
     if paths:
         git.run("update-index", "--force-remove", "-z", "--stdin", data=join(paths))
     return paths
 
 
-def with_blobs(git: Git, tree: str, blobs: Mapping[bytes, Blob | None]) -> str:
-    """A tree with these paths replaced, or removed where the blob is None. `git` must have a scratch index."""
-    git.run("read-tree", tree)
-    git.run("update-index", "--force-remove", "-z", "--stdin", data=join(blobs))
-    entries = (b"%s %s\t%s" % (blob.mode, blob.id, path) for path, blob in blobs.items() if blob)
-    git.run("update-index", "--add", "--replace", "-z", "--index-info", data=join(entries))
-    return git.text("write-tree")
+def add_to_index(git: Git, blobs: Mapping[bytes, Blob]) -> None:
+    if blobs:
+        entries = (b"%s %s\t%s" % (blob.mode, blob.id, path) for path, blob in blobs.items())
+        git.run("update-index", "--add", "--replace", "-z", "--index-info", data=join(entries))
+
+
+def staged_blobs(git: Git) -> dict[bytes, Blob]:
+    """All that an index holds, by path."""
+    records = (record.split(b"\t", 1) for record in split(git.run("ls-files", "-z", "--stage")))
+    return {path: Blob(*facts.split()[:2]) for facts, path in records}
+
+
+def with_blobs(git: Git, revision: str | None, blobs: Mapping[bytes, Blob | None]) -> str:
+    """The tree of a revision, or an empty one, with these paths replaced, or removed where the blob is None."""
+    tree = git.text("rev-parse", "--verify", f"{revision}^{{tree}}") if revision else None
+    if tree and not blobs:
+        return tree
+    with FastImport(git) as importer:
+        return importer.tree(tree, blobs)
 
 
 def blobs_of(git: Git, revision: str, only: Collection[bytes] | None = None) -> dict[bytes, Blob]:
     """The files of a commit or a tree, by path."""
     wanted = None if only is None else set(only)
+    named: list[str] = []
+    if wanted is not None and len(wanted) <= _MAX_NAMED_PATHS:
+        named = [os.fsdecode(path) for path in wanted if safe_files.is_plain(path) and b"\0" not in path]
+        if not named:
+            return {}
     blobs = {}
-    for record in split(git.run("ls-tree", "-r", "-z", "--full-tree", revision)):
+    literal = git.using(GIT_LITERAL_PATHSPECS="1")
+    for record in split(literal.run("ls-tree", "-r", "-z", "--full-tree", revision, "--", *named)):
         facts, path = record.split(b"\t", 1)
         if wanted is None or path in wanted:
             mode, _, id = facts.split()
             blobs[path] = Blob(mode, id)
     return blobs
+
+
+@functools.lru_cache(maxsize=4)
+def _listing(store: "SnapshotStore", tree: str) -> bytes:
+    return store.git.run("ls-tree", "-r", "-z", tree)
 
 
 @contextlib.contextmanager
@@ -229,8 +256,18 @@ class SnapshotStore:
     def snapshot(self, revision: str) -> Snapshot:
         return Snapshot(*self.git.text("rev-parse", revision, f"{revision}^{{tree}}").split())
 
+    def listing(self, tree: str) -> bytes:
+        """What `ls-tree -r -z` prints for a tree's id. The latest few are remembered, since a start needs one often."""
+        return _listing(self, tree)
+
     def paths(self, snapshot: Snapshot) -> list[bytes]:
-        return split(self.git.run("ls-tree", "-r", "-z", "--name-only", snapshot.tree))
+        return self.paths_in(snapshot.tree)
+
+    def count_files(self, tree: str) -> int:
+        return self.listing(tree).count(b"\0")
+
+    def paths_in(self, tree: str) -> list[bytes]:
+        return re.findall(rb"\t([^\0]*)\0", self.listing(tree))
 
     def blobs(self, revision: str, only: Collection[bytes] | None = None) -> dict[bytes, Blob]:
         return blobs_of(self.git, revision, only)
@@ -255,6 +292,9 @@ class SnapshotStore:
         """The paths that differ between two revisions. `kinds` is a value of `--diff-filter`."""
         return diffs.differing(self.git, old, new, kinds)
 
+    def changed_blobs(self, old: str, new: str) -> dict[bytes, Blob | None]:
+        return diffs.changed_blobs(self.git, old, new)
+
     def patch(self, old: str, new: str, *, binary: bool, paths: Collection[str] = ()) -> bytes:
         """The diff between two revisions, of all files or of `paths` alone."""
         return diffs.patch(self.git, old, new, binary=binary, paths=paths)
@@ -262,10 +302,17 @@ class SnapshotStore:
     def changes(self, old: Snapshot, new: Snapshot, *, renames: bool = False) -> tuple[FileChange, ...]:
         return diffs.file_changes(self.git, old.tree, new.tree, renames=renames)
 
-    def with_blobs(self, tree: str, blobs: Mapping[bytes, Blob | None]) -> str:
-        """A tree with these paths replaced, or removed where the blob is None."""
-        with self.scratch() as scratch:
-            return with_blobs(self.git.on(scratch, scratch / "index"), tree, blobs)
+    def with_blobs(self, revision: str | None, blobs: Mapping[bytes, Blob | None]) -> str:
+        return with_blobs(self.git, revision, blobs)
+
+    def write_files(self, blobs: Mapping[bytes, Blob], directory: Path) -> None:
+        """Write these files into a directory that lacks them, as they are stored."""
+        directory.mkdir(parents=True, exist_ok=True)
+        if blobs:
+            with self.scratch() as scratch:
+                git = self.git.on(directory, scratch / "index")
+                add_to_index(git, blobs)
+                git.configured({"checkout.workers": "0"}).run("checkout-index", "--all")
 
     def export(self, revision: str, directory: Path, hidden: Patterns | None = None) -> None:
         """Write the files of a commit or a tree into an empty directory, as they are stored."""

@@ -96,6 +96,7 @@ def initial_settings(
         "root": backend.root(spec),
         "environment": with_proxy({**environment, **spec.grants.env}, egress.environment if egress else {}),
         "ignore": ignore,
+        "socket_for_mount": spec.overlay.socket_for_mount() if spec.overlay else None,
         "ports": spec.door_ports or (),
         # A mount may hold a larger file that the agent is meant to add to.
         "largest_file": None if any(mount.writable for mount in spec.grants.mounts) else resources.disk,

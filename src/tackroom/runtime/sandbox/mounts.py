@@ -1,4 +1,4 @@
-"""Checking that the granted mounts are safe to make."""
+"""A sandbox's mounts: checking that the granted ones are safe to make, and those inside the project."""
 
 import itertools
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 from tackroom.core.backend import SandboxSpec
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import CacheMount, Grants, Mount
+from tackroom.runtime import safe_files
 from tackroom.runtime.sandbox.toolchains import SYSTEM
 from tackroom.runtime.workspace.denials import Denials
 
@@ -16,6 +17,20 @@ _RESERVED = (*SYSTEM, *map(Path, ("/etc", "/proc", "/sys", "/dev", "/run/tackroo
 
 def read_only(grants: Grants) -> Grants:
     return replace(grants, mounts=tuple(replace(mount, writable=False) for mount in grants.mounts))
+
+
+def overlaid_directories(spec: SandboxSpec) -> tuple[str, ...]:
+    """The project's directories that are shown copy-on-write."""
+    # A setup step has its own copy of a dependency directory, if it has one at all.
+    dependencies = () if spec.home else spec.dependencies
+    return tuple(dict.fromkeys((*dependencies, *(layer.target for layer in spec.layers if layer.target))))
+
+
+def make_mount_points(spec: SandboxSpec) -> None:
+    """Make those directories in a layer that is being edited. Later, a whiteout could be in their place."""
+    if spec.overlay:
+        for name in overlaid_directories(spec):
+            safe_files.make_mount_point(spec.files, name)
 
 
 def check_sources(spec: SandboxSpec) -> None:

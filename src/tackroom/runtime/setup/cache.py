@@ -36,7 +36,7 @@ class TrackedPaths:
 
     def __init__(self, paths: Iterable[bytes]) -> None:
         self.files = set(paths)
-        self.directories = {b"", *(directory for path in self.files for directory in safe_files.parents(path))}
+        self.directories = safe_files.directories_of(self.files)
 
     @classmethod
     def of(cls, paths: Iterable[str]) -> "TrackedPaths":
@@ -81,6 +81,11 @@ class SetupOutput:
         return [path for path in self.submodules if path in self.paths]
 
     @property
+    def rewritten(self) -> list[bytes]:
+        """The tracked files that the steps have changed or deleted."""
+        return list(map(os.fsencode, json.loads((self.directory / "tracked.json").read_bytes())))
+
+    @property
     def layers(self) -> tuple[Layer, ...]:
         directories = (Layer(self.directory / "files" / path, path) for path in self.paths if self._is_directory(path))
         return (*directories, Layer(self.directory / "home", None))
@@ -104,7 +109,7 @@ class SetupOutput:
 
     def rewrite_tracked(self, files: Path) -> None:
         """Do to a fresh clone's tracked files what the steps did."""
-        for path in map(os.fsencode, json.loads((self.directory / "tracked.json").read_bytes())):
+        for path in self.rewritten:
             if entry := safe_files.open_entry(self.directory / "tracked", path):
                 with entry.content:
                     safe_files.put(files, path, entry)

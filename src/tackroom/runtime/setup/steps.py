@@ -30,7 +30,7 @@ from tackroom.runtime.setup.sources import (
 )
 from tackroom.runtime.toolchains.settings import public_settings
 from tackroom.runtime.workspace import live_submodules
-from tackroom.runtime.workspace.fresh_clone import REFRESH_INDEX, CloneRevision, CloneWriter, WrittenClone
+from tackroom.runtime.workspace.fresh_clone import CloneRevision, CloneWriter, WrittenClone
 
 _OUTPUT_KEPT = 16_000
 
@@ -157,7 +157,7 @@ class Setup:
         watch = SourceWatch(sandbox, self.listing, has_git=self.revision.commit is not None)
         try:
             written = await off_loop(lay_out)
-            await sandbox.run(REFRESH_INDEX, timeout=step.timeout + 60, keep=0)
+            await sandbox.run(written.refresh_command(), timeout=step.timeout + 60, keep=0)
             await watch.begin()
             raise_if_cancelled()
             result = await sandbox.run(step.run, timeout=step.timeout, keep=_OUTPUT_KEPT)

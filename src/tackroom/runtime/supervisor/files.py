@@ -62,3 +62,18 @@ def entries(path: str) -> bytes:
                 raise OSError(errno.EFBIG, f"The folder has more than {MAX_ENTRIES:,} entries")
             names.append(entry.name + b"/" if os.path.isdir(entry.path) else entry.name)
     return b"".join(name + b"\0" for name in sorted(names))
+
+
+def send_directory(path: str, socket_number: int) -> None:
+    """Send a descriptor of a directory on an inherited socket, and close that, so that no command gets it."""
+    # `socket` itself takes several milliseconds to import.
+    import _socket
+    import sys
+
+    directory = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    sender = _socket.socket(fileno=socket_number)
+    try:
+        sender.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, directory.to_bytes(4, sys.byteorder))])
+    finally:
+        sender.close()
+        os.close(directory)

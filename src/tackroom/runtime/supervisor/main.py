@@ -146,6 +146,8 @@ class Supervisor:
 
     def _configure(self, request: dict[str, Any]) -> None:
         self._root: str = request["root"]
+        if request["socket_for_mount"] is not None:
+            files.send_directory(self._root, request["socket_for_mount"])
         self._ignore: str = request["ignore"]
         self._environment: dict[str, str] = request["environment"]
         self._archive = Archive(os.path.join(self._environment.get("TMPDIR", "/tmp"), "tackroom"))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import sys
 import time
@@ -17,11 +18,10 @@ from tackroom.core.grants import SetupRun, SetupStep
 from tackroom.core.sandbox import CommandResult, Output
 from tackroom.core.util.tasks import raise_if_cancelled
 from tackroom.core.workspace import CommitPlan, InstallRequest, SetupFailed, SetupResult, Snapshot
-from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.checkout.granted_files import GrantedFiles
 from tackroom.runtime.git import packs
-from tackroom.runtime.git.command import display_text
+from tackroom.runtime.git.command import display_text, split
 from tackroom.runtime.git.merging import combined
 from tackroom.runtime.git.snapshot_store import with_objects_lock
 from tackroom.runtime.installs.change import Manager
@@ -33,11 +33,14 @@ from tackroom.runtime.sandbox.handle import RunningSandbox
 from tackroom.runtime.setup.cache import SetupCache, SetupOutput, cache_key, entry_lock
 from tackroom.runtime.setup.rebuild import Rebuild, SetupNetwork, StepNetwork
 from tackroom.runtime.setup.steps import Setup, sandbox_key
-from tackroom.runtime.workspace.fresh_clone import REFRESH_INDEX, CloneRevision, CloneWriter, WrittenClone
+from tackroom.runtime.workspace.fresh_clone import CloneRevision, CloneWriter, WrittenClone
+from tackroom.runtime.workspace.overlay.checkouts import SharedCheckout
+from tackroom.runtime.workspace.overlay.layer import ProjectLayer, editing, remove_throwaway
 
 _REFRESH_SECONDS = 600
 _PACKAGE_DIRECTORIES = ("bin", "lib/python*/*-packages", "lib/node_modules")
 _KEPT_SECONDS = 30 * 86400
+_ENTRY = re.compile(r"(\d+) \w+ (\w+)\t([^\0]*)\0")
 
 
 @frozen
@@ -48,6 +51,10 @@ class CheckClone:
     written: WrittenClone
     exports: str
     rebuilt: tuple[SetupRun, ...]
+
+    @property
+    def is_overlay(self) -> bool:
+        return self.sandbox.spec.overlay is not None
 
     async def rewritten(self) -> dict[str, str]:
         await self.sandbox.pull()
@@ -73,7 +80,8 @@ class _NoNetwork:
 class GitClones:
     """The `Clones` of a git workspace.
 
-    `spec` is the session's own before setup. `normalise` is `Publisher.normalised` with a cache.
+    `spec` is the session's own before setup. `normalise` is `Publisher.normalised` with a cache. With a `checkout`,
+    each clone is a layer over that.
     """
 
     def __init__(
@@ -84,6 +92,7 @@ class GitClones:
         directory: Path,
         backend: SandboxBackend,
         spec: SandboxSpec,
+        checkout: SharedCheckout | None,
         egress: EgressListener | None,
         network: SetupNetwork | None,
         granted: GrantedFiles,
@@ -99,11 +108,13 @@ class GitClones:
         self._directory = directory
         self._backend = backend
         self._spec = spec
+        self._checkout = checkout
         self._egress = egress
         self._normalise = normalise
         self._sandbox_for = sandbox_for
         self._shared = SetupCache(home / "work/setup")
         self._at_base: list[SetupOutput] = []
+        self._base_listing: dict[str, str] | None = None
         self._listings: dict[str, dict[str, str]] = {}
 
     async def set_up(
@@ -119,7 +130,12 @@ class GitClones:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, snapshot: Snapshot, plan: CommitPlan, is_approved: Callable[[InstallRequest], bool]
+        self,
+        snapshot: Snapshot,
+        plan: CommitPlan,
+        is_approved: Callable[[InstallRequest], bool],
+        *,
+        as_copy: bool = False,
     ) -> AsyncIterator[CheckClone]:
         setup = await self._setup(snapshot, plan)
         rebuild = Rebuild(
@@ -134,9 +150,11 @@ class GitClones:
         environment = await rebuild.environment()
         output = environment.output
         directory = self._directory / "checks" / uuid.uuid4().hex[:8]
+        layer = ProjectLayer(self._checkout, directory / "files") if self._checkout and not as_copy else None
         spec = replace(
             self._spec,
             files=directory / "files",
+            overlay=layer,
             state=directory / "state",
             grants=mounts.read_only(self._spec.grants),
             dependencies=environment.dependencies,
@@ -145,20 +163,24 @@ class GitClones:
 
         def lay_out() -> WrittenClone:
             history = self._backend.history(spec) if spec.history else None
-            written = self._writer.write(setup.revision, spec.files, history)
-            if output:
-                output.remove_submodules(spec.files)
-                output.copy_single_files(spec.files)
-                output.rewrite_tracked(spec.files)
-                # What setup has rewritten is no check's doing.
-                written.rewritten()
-            self._granted.write(spec.files)
+            with editing(layer):
+                written = self._writer.write(setup.revision, spec.files, history, layer)
+            added = [*spec.dependencies, *self._granted.paths, *(output.paths if output else ())]
+            with editing(layer, [*map(os.fsencode, added), *(output.rewritten if output else ())]):
+                if output:
+                    output.remove_submodules(spec.files)
+                    output.copy_single_files(spec.files)
+                    output.rewrite_tracked(spec.files)
+                    # What setup has rewritten is no check's doing.
+                    written.rewritten()
+                self._granted.write(spec.files)
+                mounts.make_mount_points(spec)
             return written
 
         sandbox = self._sandbox_for(spec, self._egress)
         try:
             written = await with_objects_lock(self._home, lay_out)
-            await sandbox.run(REFRESH_INDEX, timeout=_REFRESH_SECONDS, keep=0)
+            await sandbox.run(await off_loop(written.refresh_command), timeout=_REFRESH_SECONDS, keep=0)
             raise_if_cancelled()
             await _start_services(sandbox)
             exports = f"export TACKROOM_BASE={shlex.quote(written.base_commit or '')}; "
@@ -168,15 +190,28 @@ class GitClones:
             yield CheckClone(sandbox, written, exports, environment.rebuilt)
         finally:
             await sandbox.close()
-            await off_loop(lambda: safe_files.remove(directory))
+            await off_loop(lambda: remove_throwaway(directory, layer))
 
     async def files(self, snapshot: Snapshot) -> dict[str, str]:
         if snapshot.tree not in self._listings:
-            blobs = await off_loop(lambda: self._store.blobs(snapshot.tree))
-            listing = {os.fsdecode(path): f"{blob.mode.decode()} {blob.id.decode()}" for path, blob in blobs.items()}
+            listing = await off_loop(lambda: self._listing(snapshot.tree))
             # A long chat judges many snapshots, and needs only the latest few.
             self._listings = dict(list(self._listings.items())[-2:]) | {snapshot.tree: listing}
         return self._listings[snapshot.tree]
+
+    def _listing(self, tree: str) -> dict[str, str]:
+        """A tree's listing: the base's, and what differs from that."""
+        base = self._publisher.base.snapshot.tree
+        if self._base_listing is None:
+            entries = _ENTRY.findall(os.fsdecode(self._store.listing(base)))
+            self._base_listing = {path: f"{mode} {id}" for mode, id, path in entries}
+        listing = dict(self._base_listing)
+        for path, blob in self._store.changed_blobs(base, tree).items():
+            if blob:
+                listing[os.fsdecode(path)] = f"{blob.mode.decode()} {blob.id.decode()}"
+            else:
+                del listing[os.fsdecode(path)]
+        return listing
 
     async def read(self, snapshot: Snapshot, paths: Collection[str]) -> dict[str, bytes]:
         return await off_loop(lambda: self._store.contents(snapshot, paths))
@@ -227,7 +262,8 @@ class GitClones:
         """The files as a setup step sees them. An edit that no installer acts on makes no difference here."""
         files = dict(await self.files(snapshot))
         if hidden := self._writer.hidden:
-            files = {path: blob for path, blob in files.items() if not hidden.match(os.fsencode(path))}
+            for name in hidden.select(split(os.fsencode("\0".join((*files, ""))))):
+                del files[os.fsdecode(name)]
         manifests = [path for path in files if path.endswith("pyproject.toml")] if self._spec.grants.setup else []
         for path, content in (await self.read(snapshot, manifests)).items():
             files[path] = f"{files[path].split()[0]} {cache_key(as_installers_read(content))}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Grants
-from tackroom.core.util.globs import glob_matcher, glob_problem
+from tackroom.core.util.globs import glob_matcher, glob_problem, may_match
 from tackroom.runtime import safe_files
 
 
@@ -35,6 +35,11 @@ class Patterns:
             if glob_matcher(pattern.removeprefix("!"))(name):
                 return not pattern.startswith("!")
         return False
+
+    def select(self, paths: list[bytes]) -> list[bytes]:
+        """The paths that match. For a large tree it is much quicker than asking about each."""
+        denying = [os.fsencode(pattern) for pattern in self.patterns if not pattern.startswith("!")]
+        return list(filter(self.match, may_match(paths, denying)))
 
     def _segments(self) -> Iterator[list[str]]:
         return (_parts(pattern) for pattern in self.patterns if not pattern.startswith("!"))
@@ -73,15 +78,12 @@ class Patterns:
 
     def purge(self, directory: Path, place: bytes = b"") -> None:
         """Delete what matches from a directory of ours. No sandbox may be using it."""
-        for last_try in (False, True):
-            try:
-                for path in list(self.find(directory, place)):
-                    safe_files.delete(directory, path)
-                return
-            except PermissionError:
-                if last_try:
-                    raise
-                safe_files.make_readable(directory)
+
+        def delete() -> None:
+            for path in list(self.find(directory, place)):
+                safe_files.delete(directory, path)
+
+        safe_files.despite_modes(directory, delete)
 
 
 def _parts(pattern: str) -> list[str]:

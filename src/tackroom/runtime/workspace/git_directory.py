@@ -5,6 +5,7 @@ It is the agent's own, to commit in or to wreck. The host writes it from nothing
 
 import json
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.filters import LFS
 from tackroom.runtime.git.snapshot_store import SnapshotStore, init_repository, remove_from_index
 from tackroom.runtime.workspace.denials import Patterns
+from tackroom.runtime.workspace.overlay.checkouts import SharedCheckout
 from tackroom.runtime.workspace.spec import WorkspaceSpec
 
 _HIDDEN_PATTERNS_FILE = "git-hides"
@@ -57,7 +59,14 @@ class Head:
 
 
 def ensure_clone(
-    files: Path, store: SnapshotStore, base: Base, *, spec: WorkspaceSpec, history: str | None, hidden: Patterns
+    files: Path,
+    store: SnapshotStore,
+    base: Base,
+    *,
+    spec: WorkspaceSpec,
+    history: str | None,
+    hidden: Patterns,
+    checkout: SharedCheckout | None,
 ) -> None:
     """Keep a usable .git with the agent's commits, or else make a new one at the base. No sandbox may be running.
 
@@ -86,7 +95,7 @@ def ensure_clone(
         autocrlf=spec.autocrlf,
         base_commit=base.commit,
     )
-    write_git_directory(files, store, base, head, spec=spec, history=history, hidden=hidden)
+    write_git_directory(files, store, base, head, spec=spec, history=history, hidden=hidden, checkout=checkout)
     marker.write_text(hidden_now)
 
 
@@ -99,8 +108,12 @@ def write_git_directory(
     spec: WorkspaceSpec,
     history: str | None,
     hidden: Patterns,
+    checkout: SharedCheckout | None,
 ) -> str | None:
-    """Write a new .git, in place of any that is there. Returns the id that `head.base_commit` has in it."""
+    """Write a new .git, in place of any that is there. Returns the id that `head.base_commit` has in it.
+
+    `checkout` is the one under `files`, if they are a layer.
+    """
     draft = files.with_name("git-draft")
     safe_files.remove(draft)
     init_repository(draft, store.algorithm, _CONFIG.format(autocrlf=head.autocrlf))
@@ -110,13 +123,13 @@ def write_git_directory(
     base_commit = head.base_commit
     if commit and hidden and (not history or _adds_hidden(store, base, commit, hidden)):
         if base_commit:
-            base_commit = _synthetic_commit(draft, store, base_commit, hidden, parent=None)
+            base_commit = _synthetic_commit(draft, store, base_commit, hidden, checkout, parent=None)
         if commit == head.base_commit:
             commit = base_commit
         else:
-            commit = _synthetic_commit(draft, store, commit, hidden, parent=base_commit)
+            commit = _synthetic_commit(draft, store, commit, hidden, checkout, parent=base_commit)
     elif commit:
-        store.git.using(GIT_INDEX_FILE=draft / "index").run("read-tree", commit)
+        _write_index(draft / "index", store, commit, checkout)
         extras = Extras.load(store, spec.extras)
         extras.write_refs(draft)
         if shallow := {*store.shallow, *extras.shallow}:
@@ -140,6 +153,17 @@ def write_git_directory(
     safe_files.remove(files / ".git")
     draft.rename(files / ".git")
     return base_commit
+
+
+def _write_index(index: Path, store: SnapshotStore, commit: str, checkout: SharedCheckout | None) -> None:
+    git = store.git.using(GIT_INDEX_FILE=index)
+    if checkout is None:
+        git.run("read-tree", commit)
+        return
+    # Merging keeps the status of the checkout's files, so that the sandbox's git need not read them.
+    shutil.copyfile(checkout.index, index)
+    if store.snapshot(commit).tree != checkout.tree:
+        git.run("read-tree", "-m", "-i", commit)
 
 
 def _adds_hidden(store: SnapshotStore, base: Base, commit: str, hidden: Patterns) -> bool:
@@ -177,12 +201,19 @@ def is_untouched(files: Path) -> bool:
     )
 
 
-def _synthetic_commit(draft: Path, store: SnapshotStore, commit: str, hidden: Patterns, parent: str | None) -> str:
+def _synthetic_commit(
+    draft: Path,
+    store: SnapshotStore,
+    commit: str,
+    hidden: Patterns,
+    checkout: SharedCheckout | None,
+    parent: str | None,
+) -> str:
     """A commit with no hidden path and no history but `parent`. Its objects and its index go into the draft."""
     alternates = draft / "objects/info/alternates"
     alternates.write_bytes(os.fsencode(store.snapshots / "objects") + b"\n")
     git = Git.private(draft).on(draft / "hooks", draft / "index")
-    git.run("read-tree", commit)
+    _write_index(draft / "index", store, commit, checkout)
     remove_from_index(git, hidden)
     message = store.git.subject_of(commit) if parent else "The project's files"
     parents = ("-p", parent) if parent else ()

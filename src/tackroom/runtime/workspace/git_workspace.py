@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from dataclasses import replace
@@ -29,7 +30,7 @@ from tackroom.core.workspace import (
 from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.checkout.extras import Extras
-from tackroom.runtime.checkout.granted_files import GrantedFiles, remove_copies
+from tackroom.runtime.checkout.granted_files import GrantedFiles, has_copies, remove_copies
 from tackroom.runtime.checkout.visible_history import visible_history
 from tackroom.runtime.git import packs
 from tackroom.runtime.git.command import display_text
@@ -43,9 +44,12 @@ from tackroom.runtime.workspace.denials import Denials
 from tackroom.runtime.workspace.filter_guard import FilterGuard
 from tackroom.runtime.workspace.git_directory import ensure_clone
 from tackroom.runtime.workspace.ignores import MAX_NAMED, find_dependencies
+from tackroom.runtime.workspace.overlay.choice import open_layer
+from tackroom.runtime.workspace.overlay.layer import ProjectLayer, editing, remove_throwaway
 from tackroom.runtime.workspace.seed import SeedResult
 from tackroom.runtime.workspace.snapshotter import Snapshotter
 from tackroom.runtime.workspace.spec import WorkspaceSpec
+from tackroom.runtime.workspace.stored_files import write_stored_files
 
 if TYPE_CHECKING:
     from tackroom.runtime.setup.cache import SetupOutput
@@ -74,7 +78,7 @@ class GitWorkspace:
         """Bring the files to `snapshot`.
 
         With `project_is_remote`, the project's checkout is on another machine, so nothing at its path is read or
-        written. With `seeded`, the files have just been made, and need not be looked at again.
+        written. With `seeded`, the session has only just begun, so there are no earlier files to look at.
         """
         self.base = base
         self._session = session
@@ -92,6 +96,7 @@ class GitWorkspace:
         self._filters: FilterGuard | None = None
         if base.kind != "folder":
             self._filters = FilterGuard(self._publisher, may_filter=self._workspace_spec.may_filter)
+        self._layer = open_layer(self._store, self._directory, backend, base.snapshot.tree)
         self._snapshotter = Snapshotter(
             self._store,
             session,
@@ -100,10 +105,11 @@ class GitWorkspace:
             base=base.snapshot,
             denials=self._denials,
             guard=self._filters.refused if self._filters else None,
+            layer=self._layer,
         )
         self._extras = Extras.load(self._store, self._workspace_spec.extras)
         self._edits_in_submodules: list[bytes] = []
-        remove_copies(self._snapshotter.files)
+        self._remove_granted()
         self.granted = GrantedFiles()
         if grants.files and not project_is_remote:
             in_snapshot = set(self._store.paths(snapshot))
@@ -114,7 +120,7 @@ class GitWorkspace:
             with contextlib.suppress(FileNotFoundError, ValueError):
                 self._exclude(json.loads((self._directory / "made.json").read_bytes()))
         if seeded:
-            self._snapshotter.take_over(snapshot)
+            self._snapshotter.begin(snapshot)
         else:
             self._snapshotter.restore(snapshot)
         safe_files.remove(self._directory / "checks")
@@ -124,8 +130,7 @@ class GitWorkspace:
         root = Path(base.root)
         dependencies = tuple[str, ...]()
         if backend.shows_host and not project_is_remote:
-            tracked = seeded.paths if seeded and seeded.paths else self._store.paths(base.snapshot)
-            dependencies = find_dependencies(root, tracked, home)
+            dependencies = find_dependencies(root, self._store.paths(base.snapshot), home)
         self._spec = SandboxSpec(
             project=root,
             files=self._snapshotter.files,
@@ -136,10 +141,11 @@ class GitWorkspace:
             grants=grants,
             session=session,
         )
-        self._sandbox = self._sandbox_for(self._spec, egress)
+        self._spec_before_setup = self._spec
+        self._spec = replace(self._spec, overlay=self._layer)
+        self._sandbox = self._sandbox_for(self._spec, egress, self._layer)
         self._sandbox.services = grants.services
         self._checks: list[RunningSandbox] = []
-        self._spec_before_setup = self._spec
         # For setup steps that run on the agent's files. With none, they have no network.
         self.setup_network: SetupNetwork | None = None
 
@@ -155,6 +161,7 @@ class GitWorkspace:
             directory=self._directory,
             backend=self._backend,
             spec=self._spec_before_setup,
+            checkout=self._layer.checkout if self._layer else None,
             egress=self._egress,
             network=self.setup_network,
             granted=self.granted,
@@ -274,15 +281,24 @@ class GitWorkspace:
     async def fresh(self, snapshot: Snapshot) -> AsyncIterator[SandboxHandle]:
         directory = self._directory / "checks" / uuid.uuid4().hex[:8]
         grants = mounts.read_only(self._spec.grants)
-        spec = replace(self._spec, files=directory / "files", state=directory / "state", grants=grants)
-        sandbox = self._extra_sandbox(spec, self._egress)
+        files = directory / "files"
+        layer = ProjectLayer(self._layer.checkout, files) if self._layer else None
+        spec = replace(self._spec, files=files, overlay=layer, state=directory / "state", grants=grants)
+        sandbox = self._sandbox_for(spec, self._egress, layer)
+        # Its time counts, and it ends with the session's own.
+        self._checks.append(sandbox)
+
+        def write() -> None:
+            with editing(layer):
+                write_stored_files(self._store, snapshot.tree, files, self._denials.hidden, layer)
+
         try:
-            await off_loop(lambda: self._store.export(snapshot.tree, directory / "files", self._denials.hidden))
+            await off_loop(write)
             await sandbox.start()
             yield sandbox
         finally:
             await sandbox.close()
-            await off_loop(lambda: safe_files.remove(directory))
+            await off_loop(lambda: remove_throwaway(directory, layer))
 
     async def changes(
         self, snapshot: Snapshot, since: Snapshot | None = None, *, renames: bool = False
@@ -344,42 +360,57 @@ class GitWorkspace:
     async def close(self) -> None:
         for sandbox in (self._sandbox, *self._checks):
             await sandbox.close()
-        remove_copies(self._snapshotter.files)
+        self._remove_granted()
+        if self._layer:
+            self._layer.unmount()
+            self._layer.checkout.release()
+
+    def _remove_granted(self) -> None:
+        if has_copies(self._snapshotter.files):
+            with editing(self._layer):
+                remove_copies(self._snapshotter.files)
 
     async def shrink(self) -> None:
         """Delete all that can be made again. The workspace must be closed."""
         await shrink_workspace(self._home, self._session, self.base, self._last)
 
-    def _extra_sandbox(self, spec: SandboxSpec, egress: EgressListener | None) -> RunningSandbox:
-        """A sandbox beside the session's own, whose time counts and which ends with it."""
-        self._checks.append(self._sandbox_for(spec, egress))
-        return self._checks[-1]
-
     def _clone_sandbox(self, spec: SandboxSpec, egress: EgressListener | None) -> RunningSandbox:
-        """Like `_extra_sandbox`, for files that have their .git already."""
+        """A sandbox for files that have their .git already. Its time counts, and it ends with the session's own."""
         self._checks.append(RunningSandbox(self._backend, spec, ignore=self._workspace_spec.ignore, egress=egress))
         return self._checks[-1]
 
-    def _sandbox_for(self, spec: SandboxSpec, egress: EgressListener | None) -> RunningSandbox:
-        def prepare() -> None:
-            history = self._backend.history(spec) if spec.history else None
+    def _sandbox_for(
+        self, spec: SandboxSpec, egress: EgressListener | None, layer: ProjectLayer | None
+    ) -> RunningSandbox:
+        async def prepare() -> None:
+            await off_loop(lambda: self._prepare(sandbox.spec, layer))
+
+        sandbox = RunningSandbox(
+            self._backend, spec, ignore=self._workspace_spec.ignore, egress=egress, prepare=prepare
+        )
+        return sandbox
+
+    def _prepare(self, spec: SandboxSpec, layer: ProjectLayer | None) -> None:
+        """Add to a snapshot's files all else that a checkout has."""
+        output = self._setup_output
+        submodules = live_submodules.as_mount_points(self._extras.submodules, self._built_submodules)
+        added = [*spec.dependencies, *self.granted.paths, *(output.paths if output else ())]
+        added += [each.path for each in submodules]
+        with editing(layer, list(map(os.fsencode, added))):
             ensure_clone(
                 spec.files,
                 self._store,
                 self.base,
                 spec=self._workspace_spec,
-                history=history,
+                history=self._backend.history(spec) if spec.history else None,
                 hidden=self._denials.hidden,
+                checkout=layer.checkout if layer else None,
             )
-            submodules = live_submodules.as_mount_points(self._extras.submodules, self._built_submodules)
             live_submodules.ensure(self._store, spec.files, submodules, self._denials.hidden)
-            if self._setup_output:
-                self._setup_output.copy_single_files(spec.files)
+            if output:
+                output.copy_single_files(spec.files)
             self.granted.write(spec.files)
-
-        return RunningSandbox(
-            self._backend, spec, ignore=self._workspace_spec.ignore, egress=egress, prepare=lambda: off_loop(prepare)
-        )
+            mounts.make_mount_points(spec)
 
 
 async def shrink_workspace(home: Path, session: str, base: Base, snapshot: Snapshot) -> None:

@@ -18,11 +18,12 @@ from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.workspace import ignores
 from tackroom.runtime.workspace.git_directory import is_untouched
 from tackroom.runtime.workspace.live_submodules import remove_unedited
+from tackroom.runtime.workspace.overlay.choice import idle_layer, make_plain
 
 # A snapshot has neither a file's time nor most of its mode. A build that kept its products would start over without the
 # times, and a key that lost its mode would be refused.
 _STAMPS = "stamps.json"
-_REMADE = ("index", "checks", "setup", "state/scratch", "state/etc")
+_REMADE = ("index", "checks", "setup", "state/scratch", "state/etc", "state/project-work")
 
 
 def shrink(store: SnapshotStore, directory: Path, snapshot: Snapshot) -> None:
@@ -33,10 +34,19 @@ def shrink(store: SnapshotStore, directory: Path, snapshot: Snapshot) -> None:
     files = directory / "files"
     if not files.is_dir() or not (directory / "index").exists():
         return
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        lower = None
+        if layer := idle_layer(store, directory):
+            stack.callback(layer.checkout.release)
+            lower = layer.lower
+            layer.cover(store.differing(layer.checkout.tree, snapshot.tree))
+            layer.remove_markers()
+            tracked = list(store.blobs(snapshot.tree, layer.covered()))
+        else:
+            make_plain(directory)
+            tracked = store.paths(snapshot)
         # A session that was killed has left them.
         remove_copies(files)
-        tracked = store.paths(snapshot)
         stamps = _stamps(files, tracked)
         (directory / _STAMPS).write_text(json.dumps({"snapshot": snapshot.commit, "files": stamps}))
         remove_unedited(store, directory)
@@ -44,11 +54,23 @@ def shrink(store: SnapshotStore, directory: Path, snapshot: Snapshot) -> None:
             safe_files.remove(directory / name)
         for name in stamps:
             (files / name).unlink()
-        safe_files.remove_if_empty(files, {parent for path in tracked for parent in safe_files.parents(path)})
+        safe_files.remove_if_empty(files, safe_files.directories_of(tracked) - {b""})
         if is_untouched(files):
             safe_files.remove(files / ".git")
-        if _has_usual_modes(stamps.values()) and not _holds_work(directory):
+        modes = [mode for mode, _ in stamps.values()]
+        if layer:
+            # It stands for the checkout's files, which were made in the same way.
+            modes.append((directory / _STAMPS).stat().st_mode)
+        if _are_alike(modes) and not _holds_work(directory, lower):
             safe_files.remove(directory)
+
+
+def stamped_paths(directory: Path) -> list[bytes]:
+    """The tracked files that `shrink` has deleted."""
+    try:
+        return list(map(os.fsencode, json.loads((directory / _STAMPS).read_bytes())["files"]))
+    except (OSError, ValueError):
+        return []
 
 
 def restore_file_metadata(directory: Path, snapshot: Snapshot) -> bool:
@@ -86,20 +108,21 @@ def _stamps(files: Path, tracked: list[bytes]) -> dict[str, tuple[int, int]]:
     return stamps
 
 
-def _has_usual_modes(stamps: Iterable[tuple[int, int]]) -> bool:
+def _are_alike(modes: Iterable[int]) -> bool:
     """Whether all files are readable and writable alike, as a checkout makes them."""
-    return len({mode & 0o666 for mode, _ in stamps if stat.S_ISREG(mode)}) <= 1
+    return len({mode & 0o666 for mode in modes if stat.S_ISREG(mode)}) <= 1
 
 
-def _holds_work(workspace: Path) -> bool:
-    """Whether anything is left that could not be made again."""
+def _holds_work(workspace: Path, lower: Path | None) -> bool:
+    """Whether anything is left that could not be made again. `lower` is the checkout under a layer."""
     if any(any(upper.iterdir()) for upper in workspace.glob("state/layers/*/upper")):
         return True
     top = os.fsencode(workspace / "files")
     for directory, subdirectories, names in os.walk(top):
         path = os.path.relpath(directory, top)
         is_empty = not subdirectories and not names
-        if is_empty and directory != top and not ignores.is_leftover(path):
+        is_given = directory == top or (lower is not None and safe_files.is_directory(lower, path))
+        if is_empty and not is_given and not ignores.is_leftover(path):
             return True
         if any(not ignores.is_cache(os.path.join(path, name)) for name in names):
             return True

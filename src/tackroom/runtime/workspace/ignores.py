@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import stat
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -59,7 +60,7 @@ def marked_directories(untracked: Iterable[bytes]) -> set[bytes]:
 
 def generated_paths(directory: bytes, tracked: Collection[bytes]) -> list[bytes]:
     """What to leave out of a marked directory. Where it is also a source directory, that is its environment alone."""
-    source = _directories_of(tracked) | set(tracked)
+    source = safe_files.directories_of(tracked) | set(tracked)
     if directory not in source:
         return [directory]
     return [path for part in _IN_AN_ENVIRONMENT if (path := os.path.join(directory, part)) not in source]
@@ -75,28 +76,21 @@ def default_patterns(tracked: Iterable[bytes]) -> bytes:
 
     A directory that is named like a dependency and holds tracked files is source, so it is exempt.
     """
-    source = sorted(directory for directory in _directories_of(tracked) if os.path.basename(directory) in _DEPENDENCIES)
+    directories = safe_files.directories_of(tracked)
+    source = sorted(directory for directory in directories if directory.rpartition(b"/")[2] in _DEPENDENCIES)
     return b"".join(
         pattern + b"\n" for pattern in (*_LEFTOVERS, *(b"!" + literal_pattern(directory) for directory in source))
     )
 
 
-def find_dependencies(root: Path, tracked: list[bytes], home: Path) -> tuple[str, ...]:
+def find_dependencies(root: Path, tracked: Collection[bytes], home: Path) -> tuple[str, ...]:
     """The untracked dependency directories that lie beside tracked files, at any depth."""
-    directories = _directories_of(tracked)
-    top = os.fsencode(root)
-    taken = directories | set(tracked)
-    found = []
-    for directory in sorted(directories):
-        for name in _DEPENDENCIES:
-            path = os.path.join(directory, name)
-            if (
-                path not in taken
-                and os.path.isdir(os.path.join(top, path))
-                and _is_dependency_directory(root / os.fsdecode(path), home)
-            ):
-                found.append(os.fsdecode(path))
-    return tuple(found)
+    directories = safe_files.directories_of(tracked)
+    top = os.fsencode(root) + b"/"
+    places = ((directory + b"/" + name).lstrip(b"/") for directory in sorted(directories) for name in _DEPENDENCIES)
+    untracked = [path for path in places if path not in directories and os.access(top + path, os.F_OK)]
+    names = [os.fsdecode(path) for path in untracked if os.path.isdir(top + path) and path not in tracked]
+    return tuple(name for name in names if _is_dependency_directory(root / name, home))
 
 
 def _is_dependency_directory(directory: Path, home: Path) -> bool:
@@ -108,14 +102,6 @@ def _is_dependency_directory(directory: Path, home: Path) -> bool:
     # A link may lead anywhere, and `venv` may be anything, so these must show what they are.
     plain = directory.name == ".venv" and real == directory
     return plain or any(os.path.exists(real / mark) for mark in ("pyvenv.cfg", "conda-meta"))
-
-
-def _directories_of(paths: Iterable[bytes]) -> set[bytes]:
-    directories = {b""}
-    for path in paths:
-        while (path := path.rpartition(b"/")[0]) not in directories:
-            directories.add(path)
-    return directories
 
 
 def is_covered(path: bytes, ignored: Collection[bytes]) -> bool:
@@ -144,6 +130,10 @@ def _may_exist(files: Path, path: bytes) -> bool:
 
 
 def _expand_directory(files: Path, directory: bytes) -> list[bytes]:
-    inside = (path for path in safe_files.files_under(files, directory.rstrip(b"/")) if not is_leftover(path))
+    under = safe_files.files_under(files, directory.rstrip(b"/"))
+    # A layer has a device in the place of each file that is deleted.
+    inside = (
+        path for path in under if not is_leftover(path) and not stat.S_ISCHR(safe_files.mode_of(files, path) or 0)
+    )
     first = list(itertools.islice(inside, _MAX_FILES_LISTED + 1))
     return sorted(first, key=os.fsdecode) if len(first) <= _MAX_FILES_LISTED else [directory]

@@ -9,15 +9,15 @@ from tackroom.core.grants import Grants
 from tackroom.core.workspace import DEFAULT_BRANCHES, Base, MergeResult, Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.checkout.extras import store_extras
-from tackroom.runtime.checkout.submodules import pins_of, store_submodules
+from tackroom.runtime.checkout.submodules import store_submodules
 from tackroom.runtime.git.command import Blob, Git
-from tackroom.runtime.git.project import Project, is_partial, settings
+from tackroom.runtime.git.project import Preferences, Project, is_partial, settings
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.git.trial_merge import MergeSpace
 from tackroom.runtime.workspace.git_workspace import session_directory
 from tackroom.runtime.workspace.seed import seed
 from tackroom.runtime.workspace.spec import WorkspaceSpec
-from tackroom.runtime.workspace.working_forms import working_form
+from tackroom.runtime.workspace.working_forms import WorkingForm, working_form
 
 
 @frozen
@@ -39,12 +39,12 @@ class Rebaser:
         """The base that is one of the user's commits."""
         self.import_commit(commit)
         assert self.user
-        tree, spec = self._working_form(commit)
-        pins = pins_of(self.store.git, commit) if spec.submodules else {}
+        files = self._working_form(commit)
         start = self.base.target or (f"refs/heads/{self.base.branch}" if self.base.branch else "")
-        submodules = store_submodules(self.store, self.user, commit, pins)
+        submodules = store_submodules(self.store, self.user, commit, files.pins)
         extras = store_extras(self.store, self.user, settings(self.user), commit, start=start, submodules=submodules)
-        snapshot = self._base_snapshot(tree, replace(spec, extras=extras), "The checkout", self.base.snapshot)
+        spec = replace(files.spec, extras=extras)
+        snapshot = self._base_snapshot(files.tree, spec, "The checkout", self.base.snapshot)
         return replace(self.base, kind="commit", commit=commit, snapshot=snapshot, updated=None)
 
     def base_from_working_tree(self, session: str) -> tuple[Base, tuple[str, ...]]:
@@ -90,17 +90,19 @@ class Rebaser:
         store = self.store
         commit = space.keep(tree, base.commit)
         paths = set(store.differing(below, tree))
-        merged = self._working_form(commit)[0] if self.user else tree
+        merged = self._working_form(commit).tree if self.user else tree
         blobs: dict[bytes, Blob | None] = dict.fromkeys(paths)
         blobs |= store.blobs(ours.tree, paths.difference(changed))
         blobs |= store.blobs(merged, paths.intersection(changed))
         files = store.with_blobs(base.snapshot.tree, blobs)
         return MergeResult(commit, self._snapshot(files, "Update", ours.commit, base.snapshot.commit))
 
-    def _working_form(self, commit: str) -> tuple[str, WorkspaceSpec]:
+    def _working_form(self, commit: str) -> WorkingForm:
         assert self.user
         excluded = WorkspaceSpec.of(self.store, self.base.snapshot).excluded
-        return working_form(self.store, self.user, commit, excluded=excluded, filters=self.grants.filters)
+        preferences = Preferences.of_repository(self.user)
+        top = self.store.snapshot(commit).tree
+        return working_form(self.store, self.user, preferences, top, excluded=excluded, filters=self.grants.filters)
 
     def _base_snapshot(self, tree: str, spec: WorkspaceSpec, subject: str, earlier: Snapshot) -> Snapshot:
         spec = replace(spec, granted_links=WorkspaceSpec.of(self.store, self.base.snapshot).granted_links)

@@ -9,18 +9,18 @@ from tackroom.runtime.git.command import Blob
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 
 
-def revert_paths(store: SnapshotStore, files: Path, originals: dict[bytes, Blob | None]) -> None:
+def revert_paths(store: SnapshotStore, files: Path, originals: dict[bytes, Blob | None], *, scratch: Path) -> None:
     """Restore these paths to their `originals`, where None stands for a path that was not there.
 
     A sandbox may be running, so git is not used: it would follow a link that appears meanwhile. What a running job
     keeps in the way is found again next time.
     """
-    if originals and not _try_revert(store, files, originals):
+    if not _try_revert(store, files, originals, scratch):
         safe_files.make_readable(files)
-        _try_revert(store, files, originals)
+        _try_revert(store, files, originals, scratch)
 
 
-def _try_revert(store: SnapshotStore, files: Path, originals: dict[bytes, Blob | None]) -> bool:
+def _try_revert(store: SnapshotStore, files: Path, originals: dict[bytes, Blob | None], scratch: Path) -> bool:
     """Make one attempt, and return whether every path was restored."""
     remaining = dict(originals)
     for path in (path for path, blob in originals.items() if blob is None):
@@ -36,7 +36,7 @@ def _try_revert(store: SnapshotStore, files: Path, originals: dict[bytes, Blob |
             if len(header) != 3:
                 raise store.git.failed("cat-file", b"a snapshot's file is missing")
             size = int(header[2])
-            with tempfile.SpooledTemporaryFile(8 << 20, dir=str(files.parent)) as content:
+            with tempfile.SpooledTemporaryFile(8 << 20, dir=str(scratch)) as content:
                 while chunk := git.stdout.read(min(1 << 20, size - content.tell())):
                     content.write(chunk)
                 git.stdout.read(1)

@@ -1,16 +1,11 @@
-"""Finding the paths of a work tree that may have changed, and those that the agent has staged.
+"""Finding the paths of a work tree that may have changed.
 
 `Scanner` uses only `ls-files` and `diff-files`, which compare and list. `add` and `status` would enter a nested
 repository and obey its configuration.
-
-`AgentIndex` reads the agent's own git index, which is how `git add --force` shows. The file is the agent's, and git
-trusts an index that it reads. So it is parsed here, by gitformat-index(5).
 """
 
 import contextlib
-import hashlib
 import os
-import struct
 import subprocess
 import time
 from collections.abc import Callable, Iterable
@@ -27,12 +22,6 @@ _ATTEMPT_SECONDS = (3.0, 15.0, 120.0, 600.0)
 _COUNTING_SECONDS = 10.0
 _IGNORED = ("ls-files", "-zoi", "--directory")
 _PLACEHOLDER = b".tackroom-placeholder"
-
-_MAX_BYTES = 256 << 20
-_MAX_PATH = 4096
-_HEADER = struct.Struct(">4sII")
-_STAT_BYTES = 40
-_EXTENDED = 0x4000
 
 
 class TooManyFiles(Exception):
@@ -60,6 +49,8 @@ class Scanner:
             f"--exclude-from={patterns}",
             *(f"--exclude={os.fsdecode(literal_pattern(path))}" for path in spec.never),
         )
+        # The tracked paths, where the index has only some of them.
+        self.also_tracked: Callable[[], Iterable[bytes]] = tuple
         self.exclude(())
 
     def exclude(self, paths: Iterable[bytes]) -> None:
@@ -109,7 +100,7 @@ class Scanner:
         if not marked:
             return untracked
         self._marked |= marked
-        tracked = split(self._read(("ls-files", "-z"))[0])
+        tracked = {*split(self._read(("ls-files", "-z"))[0]), *self.also_tracked()}
         paths = [path for directory in marked for path in ignores.generated_paths(directory, tracked)]
         self.generated.update(paths)
         with self._patterns.open("ab") as file:
@@ -194,67 +185,3 @@ class Scanner:
                     errors = b"it did not finish in %d seconds" % seconds
                 results.append(subprocess.CompletedProcess(command, process.wait(), output, errors))
         return results
-
-
-class AgentIndex:
-    """The index of the agent's own git repository. `tracked` gives the paths that were there at the start."""
-
-    def __init__(self, files: Path, id_length: int, tracked: Callable[[], Iterable[bytes]]) -> None:
-        self._files = files
-        self._id_bytes = id_length // 2
-        self._tracked = tracked
-        self._digest = b""
-        self._added: set[bytes] = set()
-
-    def added(self) -> set[bytes]:
-        """The new paths that it has staged. An index that is missing or damaged has none."""
-        try:
-            entry = safe_files.open_entry(self._files, b".git/index")
-            if entry is None:
-                return set()
-            with entry.content:
-                data = entry.content.read(min(entry.size, _MAX_BYTES))
-            digest = hashlib.sha256(data).digest()
-            if digest != self._digest:
-                self._added = set(
-                    filter(safe_files.is_plain, set(_paths(data, self._id_bytes)).difference(self._tracked()))
-                )
-                self._digest = digest
-            return self._added
-        except (OSError, ValueError, IndexError, struct.error):
-            return set()
-
-
-def _paths(data: bytes, id_bytes: int) -> list[bytes]:
-    signature, version, count = _HEADER.unpack_from(data)
-    if signature != b"DIRC" or version not in (2, 3, 4):
-        raise ValueError
-    paths = []
-    path = b""
-    start = _HEADER.size
-    for _ in range(count):
-        at = start + _STAT_BYTES + id_bytes
-        (flags,) = struct.unpack_from(">H", data, at)
-        at += 4 if flags & _EXTENDED else 2
-        prefix = b""
-        if version == 4:
-            # The name begins with all of the one before but for so many bytes.
-            dropped, at = _varint(data, at)
-            prefix = path[: len(path) - dropped]
-        end = data.index(b"\0", at)
-        path = prefix + data[at:end]
-        if len(path) > _MAX_PATH:
-            raise ValueError
-        paths.append(path)
-        # Before version 4, one to eight NULs pad an entry to a multiple of eight bytes.
-        start = end + 1 if version == 4 else end + 8 - (end - start) % 8
-    return paths
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """Decode a variable-length integer, and return it with the offset after it."""
-    number = data[at] & 0x7F
-    while data[at] & 0x80 and number <= _MAX_PATH:
-        at += 1
-        number = (number + 1) << 7 | data[at] & 0x7F
-    return number, at + 1

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from collections.abc import Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +11,15 @@ from pathlib import Path
 from tackroom.core.errors import UsageError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Grants
-from tackroom.core.workspace import DEFAULT_BRANCHES, FILTER_ADVICE, Base, BranchOptions
+from tackroom.core.util.durability import sync_path
+from tackroom.core.workspace import DEFAULT_BRANCHES, FILTER_ADVICE, Base, BranchOptions, Snapshot
 from tackroom.manifest import FILE_NAME
 from tackroom.runtime import safe_files
 from tackroom.runtime.checkout.extras import store_extras
 from tackroom.runtime.checkout.granted_files import is_granted, links_among
 from tackroom.runtime.checkout.submodules import store_submodules
 from tackroom.runtime.git import identity
-from tackroom.runtime.git.command import Git, format_paths, join, split
-from tackroom.runtime.git.conversion import converter
+from tackroom.runtime.git.command import Blob, Git, format_paths, join, split
 from tackroom.runtime.git.filters import LFS, filters_of, has_one_form, names_of_filters
 from tackroom.runtime.git.project import (
     Preferences,
@@ -36,7 +37,7 @@ from tackroom.runtime.workspace.denials import Denials
 from tackroom.runtime.workspace.scan import Scanner, TooManyFiles
 from tackroom.runtime.workspace.snapshotter import Snapshotter
 from tackroom.runtime.workspace.spec import WorkspaceSpec
-from tackroom.runtime.workspace.working_forms import CommitFiles, is_under
+from tackroom.runtime.workspace.working_forms import is_under, working_form
 
 # For files that are copied: a plain directory's, or uncommitted ones. Committed files have no limit.
 MAX_FILES = 50_000
@@ -51,8 +52,6 @@ class SeedResult:
     # What the user should be told.
     notes: tuple[str, ...]
     spec: WorkspaceSpec
-    # The base's paths, where they are known without asking git.
-    paths: list[bytes] | None = None
 
 
 def seed(
@@ -66,7 +65,10 @@ def seed(
     grants: Grants,
     stored_under: Path | None = None,
 ) -> SeedResult:
-    """Fill a new workspace's directory. `stored_under` is the path that a project had before it moved."""
+    """Take a session's first snapshot. `stored_under` is the path that a project had before it moved.
+
+    A plain directory's files are also left in the workspace's `directory`. A repository's are not written out.
+    """
     stored_under = stored_under or project.root
     if home == project.root:
         raise UsageError(f"TACKROOM_HOME is the project itself, {home}. Set it to a directory of its own.")
@@ -76,7 +78,6 @@ def seed(
             return _from_repository(
                 home,
                 session,
-                directory,
                 project,
                 excluded=excluded,
                 dirty=dirty,
@@ -94,7 +95,8 @@ def seed(
     spec = WorkspaceSpec(os.fsdecode(ignores.default_patterns(()) + own), excluded, granted_links=links)
     snapshotter = Snapshotter(store, session, directory, spec, base=None)
     paths = [path for path in _untracked(store, spec, project.root) if not is_granted(path, grants.files)]
-    notes = _copy(project.root, paths, snapshotter.files, executable_bit=True)
+    paths, notes = _readable_among(project.root, paths)
+    _copy(project.root, paths, snapshotter.files, None)
     snapshot = snapshotter.save(spec.as_message("The folder"), always=True)
     note = f"{project.root} is not a git repository, so there will be no branch: `changes apply` brings the result in."
     return SeedResult(Base(str(project.root), "folder", snapshot), (note, *notes), spec)
@@ -103,7 +105,6 @@ def seed(
 def _from_repository(
     home: Path,
     session: str,
-    directory: Path,
     project: Project,
     *,
     excluded: tuple[str, ...],
@@ -135,6 +136,7 @@ def _from_repository(
     store = SnapshotStore.of(home, stored_under, config.get("extensions.objectformat", "sha1"), project.family)
     store.create()
     notes = []
+    top = None
     if commit:
         partial = is_partial(config)
         if partial and config.get("core.sparsecheckout") == "true" and _lacks_files(user, commit):
@@ -148,10 +150,8 @@ def _from_repository(
     else:
         notes.append("The repository has no commits yet.")
 
-    files = CommitFiles.of(store, commit, preferences, excluded)
-    kept = files.kept
-    spec = replace(files.spec, may_filter=files.converts or dirty, granted_links=links_among(root, grants.files))
-    snapshotter = Snapshotter(store, session, directory, spec, base=None)
+    files = working_form(store, user, preferences, top, excluded=excluded, filters=grants.filters)
+    spec = replace(files.spec, may_filter=files.spec.may_filter or dirty, granted_links=links_among(root, grants.files))
     if commit:
         submodules = store_submodules(store, user, commit, files.pins)
         if absent := [os.fsencode(each.path) for each in submodules if not each.pack]:
@@ -160,21 +160,13 @@ def _from_repository(
                 "Fetch them with `git submodule update --init --recursive`."
             )
         start = (head.result() or "") if branches.base is None else (target or None)
-        extras = store_extras(store, user, config, commit, start=start, submodules=submodules)
-        spec = replace(spec, extras=extras)
-        clean = snapshotter.begin(files.stored_tree(store, top), spec.as_message("The checkout"), spec.parents)
-        if files.converts:
-            with converter(store, user, preferences) as convert:
-                filtered = convert.check_out(commit, kept, snapshotter.files, grants.filters)
-            spec = replace(spec, smudged=tuple(map(os.fsdecode, filtered.smudged)), filters=grants.filters)
-            if filtered.stored:
-                notes.append(
-                    f"The agent has only the LFS pointer or the stored form of these, and cannot edit them: "
-                    f"{format_paths(filtered.stored)}. {FILTER_ADVICE}"
-                )
-            clean = snapshotter.save(spec.as_message("The checkout"), always=True)
-    else:
-        clean = snapshotter.save(spec.as_message("The checkout"))
+        spec = replace(spec, extras=store_extras(store, user, config, commit, start=start, submodules=submodules))
+    if files.stored:
+        notes.append(
+            f"The agent has only the LFS pointer or the stored form of these, and cannot edit them: "
+            f"{format_paths(files.stored)}. {FILTER_ADVICE}"
+        )
+    clean = _first_snapshot(store, session, files.tree, spec)
 
     base = Base(
         root=str(root),
@@ -208,12 +200,30 @@ def _from_repository(
         if private := _private_among(user, config, paths, grants):
             notes.append(f"Uncommitted work in denied or encrypted files is left out: {format_paths(private)}.")
         paths = [path for path in paths if path not in private]
-        notes += _copy(root, paths, snapshotter.files, executable_bit=config.get("core.filemode") != "false")
-        snapshot = snapshotter.save(spec.as_message("Uncommitted work"), also=paths)
+        paths, unreadable = _readable_among(root, paths)
+        notes += unreadable
+        committed = store.blobs(clean.tree, paths)
+        with store.scratch() as scratch:
+            snapshotter = Snapshotter(store, session, scratch, spec, base=None)
+            snapshotter.begin_with_only(clean, committed)
+            # Where the project's file system has no executable bit, the committed one stands.
+            _copy(root, paths, snapshotter.files, committed if config.get("core.filemode") == "false" else None)
+            snapshot = snapshotter.save(spec.as_message("Uncommitted work"), also=paths)
         if snapshot.tree != clean.tree:
             notes.append(f"Uncommitted work is taken in: {format_paths(set(work) - private)}.")
             return SeedResult(replace(base, kind="dirty", snapshot=snapshot), tuple(notes), spec)
-    return SeedResult(base, tuple(notes), spec, kept)
+    return SeedResult(base, tuple(notes), spec)
+
+
+def _first_snapshot(store: SnapshotStore, session: str, tree: str, spec: WorkspaceSpec) -> Snapshot:
+    """Commit a tree as a session's start. The user's commit is no parent: their history is not a session's."""
+    parents = [word for parent in spec.parents for word in ("-p", parent)]
+    commit = store.git.text("commit-tree", tree, *parents, data=f"{spec.as_message('The checkout')}\n".encode())
+    ref = store.ref(session, "head")
+    (store.snapshots / f"{ref}.lock").unlink(missing_ok=True)
+    store.git.run("update-ref", ref, commit)
+    sync_path((store.snapshots / ref).parent)
+    return Snapshot(commit, tree)
 
 
 def _lacks_files(user: Git, commit: str) -> bool:
@@ -274,18 +284,20 @@ def _too_large(root: Path, limit: str) -> UsageError:
     )
 
 
-def _copy(root: Path, paths: list[bytes], files: Path, *, executable_bit: bool) -> list[str]:
-    """Make these paths of the workspace as they are in the project. Gives a note on any that could not be read."""
+def _readable_among(root: Path, paths: list[bytes]) -> tuple[list[bytes], list[str]]:
+    """The paths that can be copied, and a note on any that cannot be read."""
     if len(paths) > MAX_FILES:
         raise _too_large(root, f"{MAX_FILES:,} files")
     if sum(_status(root, path)[1] for path in paths) > MAX_BYTES:
         raise _too_large(root, f"{MAX_BYTES >> 30} GiB")
-    modes = {path: _status(files, path)[0] for path in paths}
     unreadable = {path for path in paths if stat.S_ISREG(_status(root, path)[0]) and not _readable(root, path)}
-    for path in set(paths) - unreadable:
-        if modes[path]:
-            safe_files.delete(files, path)
-    for path in sorted(set(paths) - unreadable):
+    notes = [f"Files that cannot be read are left out: {format_paths(unreadable)}."] if unreadable else []
+    return sorted(set(paths) - unreadable), notes
+
+
+def _copy(root: Path, paths: list[bytes], files: Path, modes_from: Mapping[bytes, Blob] | None) -> None:
+    """Copy those of these paths that the project has into an empty directory."""
+    for path in paths:
         if entry := safe_files.open_entry(root, path):
             target = files / os.fsdecode(path)
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -295,13 +307,11 @@ def _copy(root: Path, paths: list[bytes], files: Path, *, executable_bit: bool) 
                     continue
                 with target.open("xb") as copy:
                     shutil.copyfileobj(entry.content, copy)
-            is_executable = entry.mode == safe_files.EXECUTABLE
-            if not executable_bit:
-                # The project's file system has no such bit, so the committed one stands.
-                is_executable = bool(modes[path] & stat.S_IXUSR)
-            if is_executable:
+            mode = entry.mode
+            if modes_from is not None:
+                mode = modes_from[path].mode if path in modes_from else safe_files.FILE
+            if mode == safe_files.EXECUTABLE:
                 target.chmod(0o755)
-    return [f"Files that cannot be read are left out: {format_paths(unreadable)}."] if unreadable else []
 
 
 def _readable(root: Path, path: bytes) -> bool:

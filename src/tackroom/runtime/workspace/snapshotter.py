@@ -6,13 +6,17 @@ that the agent made, and a file that changes while it is read costs nothing but 
 
 A snapshot is the one before it and the changes that are allowed. So a path that is denied stays as it was, whatever
 becomes of its file. Hidden paths are in snapshots alone: the index and the directory go without them.
+
+Where the files are a layer over a shared checkout, the index has only the paths that the layer covers. So git looks at
+no other file, and a snapshot costs the same in a project of any size.
 """
 
+import contextlib
 import hashlib
 import os
+import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
 from itertools import filterfalse
 from pathlib import Path
 from typing import IO
@@ -23,11 +27,13 @@ from tackroom.core.workspace import PutBackReason, Snapshot
 from tackroom.runtime import letter_case, safe_files
 from tackroom.runtime.git.command import Blob, display_text, join, split
 from tackroom.runtime.git.fast_import import FastImport
-from tackroom.runtime.git.snapshot_store import SnapshotStore, remove_from_index
+from tackroom.runtime.git.snapshot_store import SnapshotStore, add_to_index, remove_from_index, staged_blobs
 from tackroom.runtime.workspace import idle, ignores
+from tackroom.runtime.workspace.agent_index import AgentIndex
 from tackroom.runtime.workspace.denials import Denials
+from tackroom.runtime.workspace.overlay.layer import ProjectLayer, editing
 from tackroom.runtime.workspace.reverting import revert_paths
-from tackroom.runtime.workspace.scan import AgentIndex, Scanner
+from tackroom.runtime.workspace.scan import Scanner
 from tackroom.runtime.workspace.spec import WorkspaceSpec
 
 MAX_SNAPSHOT_BYTES = 2 << 30
@@ -53,6 +59,7 @@ class Snapshotter:
         base: Snapshot | None,
         denials: Denials | None = None,
         guard: Guard | None = None,
+        layer: ProjectLayer | None = None,
     ) -> None:
         self.files = directory / "files"
         self.files.mkdir(parents=True, exist_ok=True)
@@ -65,6 +72,11 @@ class Snapshotter:
         self._directory = directory
         self._git = store.git.on(self.files, directory / "index").configured({"index.skipHash": "true"})
         self._scanner = Scanner(self._git, spec, directory / "ignore", store.id_length)
+        self._layer = layer
+        # The covered paths that the index has been told about.
+        self._indexed: set[bytes] = set()
+        if layer:
+            self._scanner.also_tracked = lambda: set(store.paths_in(layer.checkout.tree)) - self._indexed
         self._index_is_current = True
         self._deleted: list[bytes] = []
         self._denials = denials or Denials()
@@ -105,23 +117,10 @@ class Snapshotter:
             return False
         return all(ignores.is_covered(path, paths) for path in safe_files.files_under(self.files, directory))
 
-    def begin(self, top: str, message: str, parents: Sequence[str] = ()) -> Snapshot:
-        """Fill the empty directory with a tree. The user's commit is no parent: their history is not a session's."""
-        options = [word for parent in parents for word in ("-p", parent)]
-        self._require_distinct_names(top)
-        self._remove_stale_locks()
-        with ThreadPoolExecutor() as pool:
-            checkout = pool.submit(self._git.configured(_PARALLEL).run, "read-tree", "--reset", "-u", top)
-            commit = self._store.git.text("commit-tree", top, *options, data=f"{message}\n".encode())
-            self.current = Snapshot(commit, top)
-            self._store.git.run("update-ref", self._ref, self.current.commit)
-            sync_path((self._store.snapshots / self._ref).parent)
-        checkout.result()
-        return self.current
-
-    def _require_distinct_names(self, tree: str) -> None:
-        if self._ignores_case:
-            letter_case.require_distinct(split(self._store.git.run("ls-tree", "-rz", "--name-only", tree)))
+    def begin_with_only(self, snapshot: Snapshot, blobs: Mapping[bytes, Blob]) -> None:
+        """Go on from a snapshot, in a directory that stands for these of its files alone."""
+        add_to_index(self._git, blobs)
+        self.current = snapshot
 
     def _is_renamed(self, path: bytes) -> bool:
         """Whether the path is gone although the file system still finds it, because its name has changed case."""
@@ -132,14 +131,20 @@ class Snapshotter:
         new = {letter_case.folded(path) for path, blob in found.items() if blob is None} if self._ignores_case else ()
         if not new:
             return {}
-        records = (record.split(b"\t", 1) for record in split(self._git.run("ls-files", "-z", "--stage")))
-        return {path: Blob(*facts.split()[:2]) for facts, path in records if letter_case.folded(path) in new}
+        return {path: blob for path, blob in staged_blobs(self._git).items() if letter_case.folded(path) in new}
 
-    def take_over(self, snapshot: Snapshot) -> None:
-        """Go on where another snapshotter has just left the files, with no sandbox in between."""
-        if self._denials.hidden:
-            self.restore(snapshot)
+    def begin(self, snapshot: Snapshot) -> None:
+        """Start at the snapshot that was just seeded. The directory is empty, or else as that seeding left it."""
+        self._require_distinct_names(snapshot)
+        if self._layer or self._denials.hidden:
+            self._bring_to(snapshot)
+        elif not (self._directory / "index").exists():
+            self._git.configured(_PARALLEL).run("read-tree", "--reset", "-u", snapshot.tree)
         self.current = snapshot
+
+    def _require_distinct_names(self, snapshot: Snapshot) -> None:
+        if self._ignores_case:
+            letter_case.require_distinct(self._store.paths(snapshot))
 
     def save(self, message: str, *, always: bool = False, also: Iterable[bytes] = ()) -> Snapshot:
         """Take a snapshot of the files. It is the last snapshot again where nothing differs, unless `always`.
@@ -173,19 +178,44 @@ class Snapshotter:
     def _allowed_changes(self, also: Iterable[bytes], importer: FastImport) -> tuple[dict[bytes, Blob | None], int]:
         """Store the changes that are allowed, and undo the others. Returns what `_read` does."""
         for _ in range(3):
-            found = self._scanner.candidates()
+            found = self._candidates()
             found |= self._old_spellings(found)
             # A file of the base stays tracked when it comes back, even if a pattern ignores it.
             candidates = dict.fromkeys([*self._deleted, *also, *self._force_added()]) | found
             entries, wasted = self._read(candidates, importer)
             refused = self._refused(candidates, entries)
-            revert_paths(self._store, self.files, {path: candidates[path] for path in refused})
+            if refused:
+                self._revert({path: candidates[path] for path in refused})
             self.refused += sorted(refused.items())
             entries = {path: blob for path, blob in entries.items() if path not in refused}
             # With a .gitignore put back, other files count.
             if all(os.path.basename(path) != b".gitignore" for path in refused):
                 break
         return entries, wasted
+
+    def _candidates(self) -> dict[bytes, Blob | None]:
+        if not self._layer:
+            return self._scanner.candidates()
+        self._index_covered(self._layer)
+        lower = self._layer.lower
+        # A file of the checkout that a job has first written just now would pass for a new one. It is taken next time.
+        return {
+            path: blob
+            for path, blob in self._scanner.candidates().items()
+            if blob or path in self._indexed or not safe_files.is_file(lower, path)
+        }
+
+    def _index_covered(self, layer: ProjectLayer) -> None:
+        """Give the index what the last snapshot has at the paths that the layer has newly covered."""
+        assert self.current
+        if new := layer.covered() - self._indexed:
+            self._scanner.record({**dict.fromkeys(new), **self._store.blobs(self.current.tree, new - {*self._absent})})
+            self._indexed |= new
+
+    def _revert(self, originals: dict[bytes, Blob | None]) -> None:
+        place = self._layer.writing(originals) if self._layer else contextlib.nullcontext(self.files)
+        with place as files:
+            revert_paths(self._store, files, originals, scratch=self._directory)
 
     def _refused(self, before: Blobs, entries: Blobs) -> dict[bytes, PutBackReason]:
         refused: dict[bytes, PutBackReason] = dict.fromkeys(self._with_credentials, "secret")
@@ -255,11 +285,7 @@ class Snapshotter:
         return entries, wasted
 
     def _open(self, path: bytes) -> safe_files.TreeEntry | None:
-        try:
-            return safe_files.open_entry(self.files, path)
-        except PermissionError:
-            safe_files.make_readable(self.files)
-            return safe_files.open_entry(self.files, path)
+        return safe_files.despite_modes(self.files, lambda: safe_files.open_entry(self.files, path))
 
     def _drop_newly_ignored(self) -> dict[bytes, Blob | None]:
         """Untrack the new files that are now ignored: build output is no part of the change."""
@@ -280,16 +306,23 @@ class Snapshotter:
         self._remove_stale_locks()
         self._ensure_accessible()
         self._move_head(snapshot)
-        self._require_distinct_names(snapshot.tree)
-        self._load(snapshot)
-        try:
-            self._reset()
-        except (GitError, PermissionError):
-            safe_files.make_readable(self.files)
-            self._reset()
-        self._denials.hidden.purge(self.files)
-        if idle.restore_file_metadata(self._directory, snapshot):
-            self._scanner.refresh()
+        self._require_distinct_names(snapshot)
+        self._bring_to(snapshot)
+
+    def _bring_to(self, snapshot: Snapshot) -> None:
+        with editing(self._layer):
+            self._load(snapshot)
+            # A layer that covers nothing, and has no file, is at the snapshot already.
+            if self._layer and not self._indexed and not any(self.files.iterdir()):
+                return
+            try:
+                self._reset()
+            except (GitError, PermissionError):
+                safe_files.make_readable(self.files)
+                self._reset()
+            self._denials.hidden.purge(self.files)
+            if idle.restore_file_metadata(self._directory, snapshot):
+                self._scanner.refresh()
 
     def _remove_stale_locks(self) -> None:
         for left_by_a_crash in (self._directory / "index.lock", self._store.snapshots / f"{self._ref}.lock"):
@@ -308,6 +341,9 @@ class Snapshotter:
             for path in self._scanner.untracked():
                 if letter_case.folded(path) in tracked:
                     safe_files.delete(self.files, path)
+        if self._layer:
+            # Its index is new, and files that are right already must keep their times.
+            self._scanner.refresh()
         # Tracked files come first, since the .gitignore files among them say which of the others may stay.
         if changed := self._scanner.differing():
             self._git.configured(_PARALLEL).run("checkout-index", "--force", "-u", "-z", "--stdin", data=join(changed))
@@ -333,14 +369,31 @@ class Snapshotter:
             git.run("update-ref", self._ref, snapshot.commit)
 
     def _load(self, snapshot: Snapshot) -> None:
+        self._index_is_current = False
+        self.current = snapshot
+        if self._layer:
+            self._load_covered(self._layer, snapshot)
+        else:
+            self._load_whole(snapshot)
+        self._update_deleted(snapshot)
+        self._index_is_current = True
+
+    def _load_whole(self, snapshot: Snapshot) -> None:
         # Merging keeps what the index knows of unchanged files. A power cut may have left it unreadable.
         if self._git.attempt("read-tree", "-m", "-i", snapshot.tree).returncode:
             (self._directory / "index").unlink(missing_ok=True)
             self._git.run("read-tree", snapshot.tree)
         self._absent = remove_from_index(self._git, self._denials.hidden) if self._denials.hidden else []
-        self.current = snapshot
-        self._update_deleted(snapshot)
-        self._index_is_current = True
+
+    def _load_covered(self, layer: ProjectLayer, snapshot: Snapshot) -> None:
+        hidden = self._denials.hidden
+        self._absent = hidden.select(self._store.paths(snapshot)) if hidden else []
+        # A file that was once the layer's is written anew. The checkout's would look older than what was built since.
+        layer.cover(idle.stamped_paths(self._directory))
+        layer.cover((*self._store.differing(layer.checkout.tree, snapshot.tree), *self._absent))
+        shutil.copyfile(layer.checkout.ignore_index, self._directory / "index")
+        self._indexed = set()
+        self._index_covered(layer)
 
     def _update_deleted(self, snapshot: Snapshot) -> None:
         self._deleted = self._store.differing(self.base.tree, snapshot.tree, "D") if self.base else []

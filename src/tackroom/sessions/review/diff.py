@@ -106,8 +106,7 @@ def _without_markers(space: MergeSpace, merged: TrialMerge) -> str:
     for path, blob in blobs_of(git, merged.tree, merged.conflicts).items():
         content = keeping_ours(git.run("cat-file", "blob", blob.id.decode()))
         settled[path] = Blob(blob.mode, git.run("hash-object", "-w", "--stdin", data=content).strip())
-    with space.store.scratch() as scratch:
-        return with_blobs(git.on(scratch, scratch / "index"), merged.tree, settled)
+    return with_blobs(git, merged.tree, settled)
 
 
 def _readable(view: ProjectView, state: State, base: Base, target: str, merged: str) -> tuple[str, str]:
@@ -126,8 +125,7 @@ def _readable(view: ProjectView, state: State, base: Base, target: str, merged: 
         filtered.difference_update(diffs.differing(git, base.commit, target))
         if not filtered:
             return target, merged
-        indexed = git.on(scratch, scratch / "index")
         old, new = (
             {**dict.fromkeys(filtered), **blobs_of(git, each.tree, filtered)} for each in (base.snapshot, snapshot)
         )
-        return with_blobs(indexed, target, old), with_blobs(indexed, merged, new)
+        return with_blobs(git, target, old), with_blobs(git, merged, new)

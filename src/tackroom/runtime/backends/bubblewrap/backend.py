@@ -15,17 +15,11 @@ from tackroom.core.errors import SandboxError
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement
 from tackroom.runtime import safe_files
-from tackroom.runtime.backends.bubblewrap import diagnosis, rm
+from tackroom.runtime.backends.bubblewrap import diagnosis
 from tackroom.runtime.backends.bubblewrap.diagnosis import HostFacts
 from tackroom.runtime.backends.bubblewrap.etc import sandbox_user
-from tackroom.runtime.backends.bubblewrap.layout import (
-    HISTORY,
-    home_directory,
-    layout,
-    overlaid_directories,
-    remove_scratch,
-)
-from tackroom.runtime.sandbox import limits, seccomp
+from tackroom.runtime.backends.bubblewrap.layout import HISTORY, PROGRAMS, home_directory, layout, remove_scratch
+from tackroom.runtime.sandbox import limits, mounts, seccomp
 from tackroom.runtime.sandbox.environment import command_environment, own_python
 from tackroom.runtime.sandbox.process import launch
 from tackroom.runtime.sandbox.toolchains import within
@@ -62,6 +56,16 @@ class Bubblewrap:
     def history(self, spec: SandboxSpec) -> str:
         return HISTORY
 
+    @property
+    def user(self) -> tuple[int, int]:
+        return sandbox_user()
+
+    def can_overlay(self, directory: Path) -> bool:
+        from tackroom.runtime.backends.bubblewrap.overlay_trial import overlays_work
+
+        program = _program()
+        return isinstance(program, str) and overlays_work(program, directory)
+
     async def start(self, spec: SandboxSpec, arguments: Sequence[str]) -> Connection:
         program = _program()
         if isinstance(program, Finding):
@@ -79,7 +83,8 @@ class Bubblewrap:
                     *_command(program, spec, [*guards.options, *files], limiter.inner),
                     *arguments,
                 ]
-                programs = [rm.DIRECTORY] if overlaid_directories(spec) else []
+                programs = [PROGRAMS] if spec.overlay or mounts.overlaid_directories(spec) else []
+                for_mount = [spec.overlay.socket_for_mount()] if spec.overlay else []
                 environment = command_environment(spec, self.root(spec), home_directory(), settings, programs)
                 return await launch(
                     command,
@@ -87,7 +92,7 @@ class Bubblewrap:
                     explain,
                     limits=limiter,
                     guards=guards.enforced,
-                    inherited=guards.descriptors,
+                    inherited=(*guards.descriptors, *for_mount),
                     clean_up=functools.partial(remove_scratch, spec),
                 )
         except OSError as error:

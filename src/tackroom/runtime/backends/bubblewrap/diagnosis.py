@@ -89,7 +89,7 @@ def _cause(output: str, program: str, machine: HostFacts) -> tuple[str, str]:
         )
     if "overlay" in output:
         return (
-            "The kernel refused an overlay, which shows a dependency directory such as .venv.",
+            "The kernel refused an overlay, which shows a large project or a dependency directory such as .venv.",
             "Use Linux 5.11 or later, and put TACKROOM_HOME on a local disk: in a container, on a volume.",
         )
     if machine.release.endswith("-Microsoft"):

@@ -11,7 +11,7 @@ from tackroom.core.egress import EGRESS_DIRECTORY
 from tackroom.core.errors import SandboxError
 from tackroom.core.frozen import frozen
 from tackroom.runtime import safe_files
-from tackroom.runtime.backends.bubblewrap import rm
+from tackroom.runtime.backends.bubblewrap import git_mv, rm
 from tackroom.runtime.backends.bubblewrap.etc import etc_files, own_file
 from tackroom.runtime.sandbox import mounts
 from tackroom.runtime.sandbox.toolchains import SYSTEM, find_toolchains, within
@@ -23,6 +23,8 @@ from tackroom.runtime.toolchains.uv_records import redate_editable_installs
 from tackroom.runtime.workspace.denials import Denials, Patterns
 
 HISTORY = "/run/tackroom/history"
+# The wrappers that make `rm` and `git` work on overlays.
+PROGRAMS = Path("/run/tackroom/bin")
 
 _TEMPORARY = (Path("/tmp"), Path("/var/tmp"))
 
@@ -39,13 +41,6 @@ def home_directory() -> Path:
     """The path of the sandbox's home directory. It is the real one's, where version managers look for themselves."""
     home = Path(os.path.normpath(os.path.expanduser("~")))
     return home if home.is_absolute() and home.name and home not in SYSTEM and home.is_dir() else Path("/home/agent")
-
-
-def overlaid_directories(spec: SandboxSpec) -> tuple[str, ...]:
-    """The project's directories that are shown copy-on-write."""
-    # A setup step has its own copy of a dependency directory, if it has one at all.
-    dependencies = () if spec.home else spec.dependencies
-    return tuple(dict.fromkeys((*dependencies, *(layer.target for layer in spec.layers if layer.target))))
 
 
 def layout(spec: SandboxSpec, settings: PublicConfig) -> list[str]:
@@ -184,15 +179,21 @@ def _granted_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
 
 
 def _project_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
-    yield _Mount(spec.project, ("--bind", spec.files))
+    names = mounts.overlaid_directories(spec)
+    lower = spec.overlay.lower if spec.overlay else None
+    if lower:
+        work = spec.state / "project-work"
+        work.mkdir(parents=True, exist_ok=True)
+        yield _Mount(spec.project, ("--overlay-src", lower, "--overlay", spec.files, work))
+        yield _program(spec, "git", git_mv.git_script(spec.project, (spec.project / name for name in names)))
+    else:
+        yield _Mount(spec.project, ("--bind", spec.files))
     if spec.history:
         yield _Mount(Path(HISTORY), ("--ro-bind", spec.history))
     hidden = Denials.of(spec.grants).hidden
     from_setup = {layer.target: layer.source for layer in spec.layers if layer.target}
-    if names := overlaid_directories(spec):
-        script = own_file(spec, "rm", rm.rm_script(spec.project / name for name in names))
-        script.chmod(0o755)
-        yield _Mount(rm.DIRECTORY / "rm", ("--ro-bind", script))
+    if names:
+        yield _program(spec, "rm", rm.rm_script(spec.project / name for name in names))
     for name in names:
         source = from_setup.get(name) or (spec.project / name).resolve()
         place = os.fsencode(name)
@@ -204,9 +205,15 @@ def _project_mounts(spec: SandboxSpec) -> Iterator[_Mount]:
         if safe_files.make_mount_point(spec.files, name):
             layer = _own_directory(spec.state / "layers", from_setup.get(name, name))
             if not (layer / "upper").exists():
-                redate_editable_installs(source, layer / "upper", spec.project, spec.files)
+                redate_editable_installs(source, layer / "upper", spec.project, spec.files, lower)
             yield _overlay(spec.project / name, [source, *mask], layer)
             hidden.purge(layer / "upper", place)
+
+
+def _program(spec: SandboxSpec, name: str, script: str) -> _Mount:
+    file = own_file(spec, name, script)
+    file.chmod(0o755)
+    return _Mount(PROGRAMS / name, ("--ro-bind", file))
 
 
 def _mask(source: Path, place: bytes, hidden: Patterns, scratch: Path) -> list[Path]:

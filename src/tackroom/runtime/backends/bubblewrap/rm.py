@@ -10,8 +10,6 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-DIRECTORY = Path("/run/tackroom/bin")
-
 _SCRIPT = """\
 #!/bin/sh
 recursive= operands= emptied= kept= status=0

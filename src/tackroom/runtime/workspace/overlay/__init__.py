@@ -1,0 +1,1 @@
+"""Workspaces for large projects: a shared, read-only checkout, and a copy-on-write layer for each sandbox."""

@@ -1,0 +1,270 @@
+"""Workspaces that are a layer over a shared checkout."""
+
+import asyncio
+import os
+import random
+import shutil
+
+import pytest
+
+from tackroom.core.errors import UsageError
+from tackroom.core.grants import Grants, SetupStep
+from tackroom.core.workspace import CommitPlan
+from tackroom.runtime.git import garbage_collection
+from tackroom.runtime.git.garbage_collection import size_of
+from tackroom.runtime.workspace.overlay import checkouts, choice
+from tackroom.testing import say, shell
+from tests.runtime.helpers import seen, sh, step
+from tests.support.repos import commit, contents, git, make_repository, make_venv, write_files
+from tests.support.sessions import scripted
+
+FILES = {
+    ".gitignore": "*.log\nout/\n",
+    "a/.gitignore": "tmp\n",
+    **{f"{folder}{name}": f"{folder}{name}\n" for folder in ("", "a/", "a/b/", "c/", "c/d/e/") for name in "xy"},
+    "out/kept": "tracked, in an ignored directory\n",
+    "a/secret.key": "hidden\n",
+    "keys/only.key": "hidden\n",
+    "c/frozen": "frozen\n",
+}
+DENIED = Grants(unreadable=("*.key",), uneditable=("c/frozen",))
+FILLER = {f"filler/{number}": "" for number in range(400)}
+
+
+@pytest.fixture(autouse=True)
+def overlay(home):
+    os.environ["TACKROOM_WORKSPACE"] = "overlay"
+
+
+@pytest.fixture
+def project(tmp_path):
+    return make_repository(tmp_path / "project", FILES)
+
+
+def shared(home):
+    return sorted(home.glob("work/bases/*/[0-9a-f]*"))
+
+
+async def is_overlay(sandbox):
+    return await sh(sandbox, "stat -f -c %T .") == "overlayfs\n"
+
+
+def random_command(draw):
+    places = ["a", "a/b", "c", "c/d", "c/d/e", "new", "out", "keys"]
+    names = ["x", "y", "z.log", "tmp", "b", "frozen", "secret.key"]
+    folder, other = draw.sample(places, 2)
+    path = f"{draw.choice([*places, '.'])}/{draw.choice(names)}"
+    return draw.choice(
+        [
+            f"echo {draw.random()} >> {path}",
+            f"mkdir -p {folder}; echo {draw.random()} > {folder}/{draw.choice(names)}",
+            f"rm -rf {path}",
+            f"rm -rf {folder}",
+            f"rm -rf {folder}; mkdir -p {folder}; echo {folder}/x > {folder}/x",
+            f"rm -rf {folder}; echo file > {folder}",
+            f"rm -rf {folder}; ln -s /usr {folder}",
+            f"[ -e {other} ] || mv {folder} {other}",
+            f"mv {path} {folder}/y",
+            f"chmod +x {path}",
+            f"echo {draw.choice(names)} > {folder}/.gitignore",
+            f"rm -f {draw.choice(['.', 'a'])}/.gitignore",
+        ]
+    )
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TACKROOM_TEST_OVERLAY_SEEDS", "3"))))
+async def test_a_layer_and_a_copy_show_and_save_the_same_whatever_is_done(workspaces, project, seed):
+    draw = random.Random(seed)
+    grants = DENIED if seed % 2 else Grants()
+    kinds = {"s1": "copy", "s2": "overlay"}
+    spaces = {}
+    for session, kind in kinds.items():
+        os.environ["TACKROOM_WORKSPACE"] = kind
+        spaces[session] = await workspaces.create(project, grants=grants)
+    saved = {session: [workspace.base.snapshot] for session, workspace in spaces.items()}
+    assert [await is_overlay(workspace) for workspace in spaces.values()] == [False, True]
+    for _ in range(10):
+        command = "; ".join(random_command(draw) for _ in range(2))
+        then = draw.choice(["go on", "go on", "restart", "restore", "crash", "idle"])
+        earlier = draw.randrange(len(saved["s1"]))
+        print(command, "and then:", then)
+        outcomes = []
+        for session, workspace in spaces.items():
+            os.environ["TACKROOM_WORKSPACE"] = kinds[session]
+            await sh(workspace, f"({command}) 2>/dev/null; true")
+            if then == "restart":
+                await workspace.sandbox.close()
+                await workspace.start()
+            snapshot, _ = await workspace.snapshot("step") or (saved[session][-1], ())
+            put_back = workspace.take_undelivered().put_back
+            if then in ("restore", "crash"):
+                saved[session].append(snapshot)
+                snapshot = saved[session][earlier]
+            saved[session].append(snapshot)
+            if then == "restore":
+                await workspace.restore(snapshot)
+            elif then == "idle":
+                await workspace.close()
+                await workspace.shrink()
+            if then in ("crash", "idle"):
+                spaces[session] = await workspaces.reopen(workspace, snapshot, session, grants=grants)
+            status = await sh(spaces[session], "git status --porcelain")
+            outcomes.append((snapshot.tree, put_back, await seen(spaces[session]), status))
+        assert outcomes[1] == outcomes[0]
+    clones = []
+    for session, workspace in spaces.items():
+        async with workspace.clones.open(saved[session][-1], CommitPlan(saved[session][0]), bool) as clone:
+            await sh(clone.sandbox, "git diff-index --quiet HEAD")
+            listing = await sh(clone.sandbox, "find . -name .git -prune -o -print | sort")
+            await sh(clone.sandbox, "(touch y; echo more >> x; rm -r c) 2>/dev/null; true")
+            clones.append((listing, await clone.rewritten()))
+    assert clones[1] == clones[0]
+    assert await is_overlay(spaces["s2"])
+
+
+async def test_sessions_and_checks_share_one_checkout_that_none_can_change(workspaces, project, home):
+    commit(project, {"large.bin": os.urandom(400_000)})
+    made = await asyncio.gather(*(workspaces.create(project) for _ in range(3)))
+    snapshot = await step(made[0], "echo changed > x; rm -r a")
+    async with made[0].clones.open(snapshot, CommitPlan(made[0].base.snapshot), bool) as clone:
+        assert await sh(clone.sandbox, "cat x; echo again > y; ls; git status --short") == (
+            "changed\nc\nkeys\nlarge.bin\nout\nx\ny\n M y\n"
+        )
+        assert size_of(home / "work/sessions") < 100_000
+    (checkout,) = shared(home)
+    assert contents(checkout / "files") == await seen(made[1], skip=(".git",)) == contents(project)
+    await made[0].close()
+    await made[0].shrink()
+    assert not workspaces.files().parent.exists()
+
+
+async def test_a_later_commit_uses_the_same_checkout_and_shows_nothing_of_the_earlier(workspaces, project, home):
+    commit(project, FILLER | {"leaked/token": "secret", "node_modules/old.js": ""})
+    await workspaces.create(project)
+    git(project, "rm", "-rq", "leaked", "node_modules")
+    commit(project, {"x": "later", "a/new": "new"})
+    write_files(project, {"node_modules/left-pad.js": "installed"})
+    later = await workspaces.create(project)
+    assert (len(shared(home)), await seen(later)) == (1, contents(project))
+    assert await sh(later, "git status --short; ls -d l* 2>/dev/null; true") == ""
+    assert await later.snapshot("nothing") is None
+
+
+async def test_a_distant_commit_gets_its_own_and_only_the_latest_unused_ones_stay(workspaces, project, home):
+    first = await workspaces.create(project)
+    for number in range(checkouts.KEPT_FOR_EACH_PROJECT + 1):
+        commit(project, {"x": str(number)})
+        await (await workspaces.create(project)).close()
+    assert len(shared(home)) == checkouts.KEPT_FOR_EACH_PROJECT + 1
+    assert await sh(first, "cat x y") == "x\ny\n"
+    checkouts.remove_old(home, seconds=-1)
+    assert [each.name for each in shared(home)] == [first.base.snapshot.tree]
+
+
+async def test_pruning_takes_a_deleted_sessions_files_out_of_the_cache_and_spares_a_live_one(workspaces, project, home):
+    commit(project, FILLER)
+    write_files(project, {"private.txt": "uncommitted"})
+    first = await workspaces.create(project, dirty=True)
+    second = await workspaces.create(project)
+    await first.close()
+    garbage_collection.drop_snapshots(home, first.base, ["s1"])
+    garbage_collection.collect(home, [first.base], is_idle=False)
+    snapshot = await step(second, "echo changed > x")
+    await second.restore(snapshot)
+    assert await sh(second, "git status --short") == " M x\n"
+    await second.close()
+    garbage_collection.collect(home, [first.base], is_idle=False)
+    assert shared(home) == []
+
+
+@pytest.mark.parametrize("loss", ["the checkout", "overlays"])
+async def test_a_layer_that_cannot_be_mounted_again_becomes_a_copy_and_loses_nothing(workspaces, project, home, loss):
+    workspace = await workspaces.create(project)
+    snapshot = await step(workspace, "rm -r c a; mkdir a; echo built > out/product; echo 1 > x; git commit -qam Mine")
+    expected = await seen(workspace)
+    await workspace.close()
+    if loss == "overlays":
+        os.environ["TACKROOM_WORKSPACE"] = "copy"
+    else:
+        shutil.rmtree(home / "work/bases")
+    reopened = await workspaces.reopen(workspace, snapshot)
+    assert (await is_overlay(reopened), await seen(reopened)) == (False, expected)
+    assert await sh(reopened, "git log --format=%s; ls -A . a | grep -cx c; true") == "Mine\nStart\n0\n"
+
+
+@pytest.mark.parametrize("damage", ["rm a/x", "echo other > a/x", "touch a/planted"])
+async def test_a_checkout_that_was_damaged_while_unused_is_made_again(workspaces, project, home, damage):
+    await (await workspaces.create(project)).close()
+    (checkout,) = shared(home)
+    await (await asyncio.create_subprocess_shell(damage, cwd=checkout / "files")).wait()
+    os.utime(checkout / "verified", (0, 0))
+    assert await seen(await workspaces.create(project)) == contents(project)
+
+
+async def test_a_file_that_is_put_back_is_newer_than_what_was_built_from_its_other_version(workspaces, project):
+    workspace = await workspaces.create(project)
+    await step(workspace, "echo edited > x; cp x out/built")
+    await workspace.close()
+    await workspace.shrink()
+    reopened = await workspaces.reopen(workspace, workspace.base.snapshot)
+    assert await sh(reopened, "cat x; test x -nt out/built") == "x\n"
+
+
+async def test_a_denied_edit_is_put_back_under_a_running_job(workspaces, project):
+    workspace = await workspaces.create(project, grants=DENIED)
+    job = await workspace.sandbox.start_job("sleep 600")
+    await sh(workspace, "cat c/frozen; rm -r c; echo mine > a/secret.key; test ! -e keys")
+    await workspace.snapshot("edit")
+    assert await sh(workspace, "cat c/*; ls a") == "frozen\nb\nx\ny\n"
+    assert (await workspace.sandbox.poll_job(job, wait=0, keep=9)).exit_code is None
+    assert await sh(workspace, "ls /proc/self/fd") == "0\n1\n2\n3\n"
+
+
+async def test_dependencies_setup_and_granted_files_reach_directories_that_only_the_checkout_has(workspaces, project):
+    make_venv(project / "a/b")
+    write_files(project, {"c/d/.env": "MODE=test\n"})
+    setup = SetupStep("mkdir c/d/e/out; echo made > c/d/e/out/lib; echo single > a/built.log; rm a/y")
+    workspace = await workspaces.create(project, grants=Grants(files=("c/d/.env",), setup=(setup,)))
+    await workspace.set_up(lambda step: None, lambda step: None)
+    look = "cat c/d/.env c/d/e/out/lib a/built.log; ls a/b/.venv/pyvenv.cfg a/y 2>/dev/null; true"
+    shown = "MODE=test\nmade\nsingle\na/b/.venv/pyvenv.cfg\n"
+    assert (await sh(workspace, look), await workspace.snapshot("nothing")) == (f"{shown}a/y\n", None)
+    async with workspace.clones.open(workspace.base.snapshot, CommitPlan(workspace.base.snapshot), bool) as clone:
+        assert (await sh(clone.sandbox, look), await clone.rewritten()) == (shown, {})
+
+
+async def test_git_can_move_a_directory_of_the_checkout(workspaces, project):
+    workspace = await workspaces.create(project)
+    await sh(workspace, "git mv a/b/ c/d keys && git -C keys mv d 'with space' && git log -1 --grep mv")
+    status = await sh(workspace, "git status --short")
+    assert status.splitlines() == [
+        *(f"R  a/b/{name} -> keys/b/{name}" for name in "xy"),
+        *(f'R  c/d/e/{name} -> "keys/with space/e/{name}"' for name in "xy"),
+    ]
+
+
+def test_a_check_that_renames_a_tracked_directory_is_judged_on_a_copy(project):
+    check = """python3 -c 'import os; os.rename("a", "aside"); os.rename("aside", "a")'"""
+    agent, _ = scripted(shell("echo more >> x"), say("Done."), repo=project, checks=[check])
+    assert agent.run("Go").verdict == "accepted"
+
+
+async def test_only_a_large_project_gets_a_layer_unless_the_user_chooses(workspaces, project, monkeypatch):
+    del os.environ["TACKROOM_WORKSPACE"]
+    monkeypatch.setattr(choice, "MIN_FILES", len(FILES) + 1)
+    small = await workspaces.create(project)
+    commit(project, {"one-more": ""})
+    large = await workspaces.create(project)
+    unconfined = await workspaces.create(project, backend="none")
+    assert [await is_overlay(each) for each in (small, large)] == [False, True]
+    assert await seen(unconfined) == contents(project)
+    os.environ["TACKROOM_WORKSPACE"] = "overlays"
+    with pytest.raises(UsageError, match=r"TACKROOM_WORKSPACE is 'overlays'\. Set it to auto, copy or overlay"):
+        await workspaces.create(project)
+
+
+async def test_a_bubblewrap_without_overlays_gets_a_copy(workspaces, project, tmp_path):
+    old = f'#!/bin/sh\ncase "$*" in *--overlay*) exit 1;; esac\nexec {shutil.which("bwrap")} "$@"'
+    os.environ["TACKROOM_BWRAP"] = str(write_files(tmp_path, {"bwrap": old}) / "bwrap")
+    workspace = await workspaces.create(project)
+    assert (await is_overlay(workspace), await seen(workspace)) == (False, contents(project))
