@@ -10,7 +10,7 @@ import growth
 import loop
 import sandbox
 import tokens
-import writing
+import workspace
 from chart import bar_chart
 from goal import print_goals
 from report import print_table
@@ -22,7 +22,7 @@ async def run(runs: int, chart: Path | None) -> None:
     print_goals(loop.goals_of(results))
     if chart:
         chart.write_text(bar_chart(results, highlighted="tackroom"))
-    for part in (sandbox, growth, writing, tokens):
+    for part in (sandbox, growth, workspace, tokens):
         print(f"measuring {part.__name__}", file=sys.stderr)
         print_goals(await part.measure(runs))
     print_table(*await crashes.compare())

@@ -189,7 +189,7 @@ async def test_a_layer_that_cannot_be_mounted_again_becomes_a_copy_and_loses_not
         shutil.rmtree(home / "work/bases")
     reopened = await workspaces.reopen(workspace, snapshot)
     assert (await is_overlay(reopened), await seen(reopened)) == (False, expected)
-    assert await sh(reopened, "git log --format=%s; ls -A . a | grep -cx c; true") == "Mine\nStart\n0\n"
+    assert await sh(reopened, "git log --format=%s; find . -type c") == "Mine\nStart\n"
 
 
 @pytest.mark.parametrize("damage", ["rm a/x", "echo other > a/x", "touch a/planted"])

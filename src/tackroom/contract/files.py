@@ -114,7 +114,7 @@ class CheckCommandRunner:
         if ended.exit_code and not self._clone.rebuilt and _never_ran(ended.exit_code, text, self._changed):
             cause = failure_excerpt(text, characters=_ERROR_CHARACTERS)
             result = replace(result, outcome="could_not_start", output=cause)
-        tests = await reports.collect()
+        tests = await reports.collect(await self._clone.places_written())
         raise_if_cancelled()
         return CheckRun(result, tests, await self._clone.rewritten())
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Literal
 from xml.etree import ElementTree
@@ -22,7 +22,7 @@ _SECONDS = 60
 # A file's time moves in ticks of up to 10 ms, and a report must be newer than the mark.
 _BEGIN = 'cd "$(mktemp -d)" && touch start && sleep 0.01; pwd'
 _FIND = (
-    "find . {directory} \\( -name .git -o -name node_modules -o -name .venv -o -name venv \\) -prune "
+    "find {places} {directory} \\( -name .git -o -name node_modules -o -name .venv -o -name venv \\) -prune "
     "-o -type f -name '*.xml' -newer {directory}/start -print0 2>/dev/null"
 )
 # How runners that wrote no report name a test that failed: pytest, unittest, Go, Rust, TAP and Jest.
@@ -60,9 +60,12 @@ class ReportCollector:
     def without_mention(self, output: str) -> str:
         return re.sub(rf"(?m)^-+ generated xml file: {re.escape(self.directory)}/.*\n?", "", output)
 
-    async def collect(self) -> dict[str, Outcome] | None:
-        """Return the tests in all reports written since the last call, or None if there is no report."""
-        command = _FIND.format(directory=shlex.quote(self.directory))
+    async def collect(self, places: Sequence[str]) -> dict[str, Outcome] | None:
+        """Return the tests in all reports written since the last call, or None if there is no report.
+
+        Of the project, only `places` are searched.
+        """
+        command = _FIND.format(places=shlex.join(places), directory=shlex.quote(self.directory))
         found = await self._sandbox.run(command, timeout=_SECONDS, keep=1 << 19)
         reports = []
         for path in sorted(found.output.head.split("\0")[:-1])[:MAX_REPORTS]:

@@ -1,6 +1,6 @@
 """The workspace protocol and its types: a session's private copy of a project, its snapshots, and its change."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY
 from typing import Literal, Protocol
@@ -335,6 +335,9 @@ class Clone(Protocol):
     @property
     def is_overlay(self) -> bool:
         """Whether its files are mounted copy-on-write. There the system call that renames a directory can fail."""
+
+    async def places_written(self) -> Sequence[str]:
+        """Paths that start with a dot, at or under which lies all that commands have written in the project."""
 
     async def rewritten(self) -> dict[str, str]:
         """Each tracked file that commands have changed or deleted since the last call, with a digest of it now."""

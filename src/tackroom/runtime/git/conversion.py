@@ -22,7 +22,7 @@ from tackroom.runtime.git import filters
 from tackroom.runtime.git.command import Blob, Git, display_text, join, quote_path
 from tackroom.runtime.git.filters import LFS, StoredForms, filters_of
 from tackroom.runtime.git.project import Preferences
-from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore, add_to_index, init_repository, staged_blobs
+from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore, init_repository, staged_blobs
 
 # Every session copies them, so this bounds the time to start. The smallest files come first.
 MAX_LFS_BYTES = 512 << 20
@@ -65,7 +65,7 @@ class Converter:
         rewritten = [path for path in paths if path not in hidden] if _all_get_crlf(settings) else []
         if special or rewritten:
             git = self._plain.on(files, self._scratch / "index")
-            add_to_index(git, self.store.blobs(commit, _with_attribute_files(rewritten or special)))
+            self.store.edit_index(git, self.store.blobs(commit, _with_attribute_files(rewritten or special)))
             if not rewritten:
                 found = filters.attributes_of(git, special, "eol", "ident", "working-tree-encoding")
                 rewritten = sorted({path for path, _, value in found if value != b"lf"})
@@ -137,7 +137,7 @@ class Converter:
                     scratch / "files", path, safe_files.TreeEntry(safe_files.FILE, len(content), io.BytesIO(content))
                 )
             git = self._plain.on(scratch / "files", scratch / "index")
-            add_to_index(git, self.store.blobs(revision, _attribute_files(paths)))
+            self.store.edit_index(git, self.store.blobs(revision, _attribute_files(paths)))
             return filters_of(git, paths)
 
     def _encoded(self, commit: str, paths: list[bytes]) -> dict[bytes, tuple[Blob, str]]:
@@ -192,7 +192,7 @@ class Converter:
             git = self._plain.on(files, scratch / "index")
             # Under `text=auto`, git leaves alone the line endings of a file that was committed with CRLF.
             earlier = self.store.blobs(onto, _with_attribute_files(written)) if onto else {}
-            add_to_index(git, {path: blob for path, blob in earlier.items() if changes.get(path, blob)})
+            self.store.edit_index(git, {path: blob for path, blob in earlier.items() if changes.get(path, blob)})
             git.run("update-index", "--add", "--replace", "-z", "--stdin", data=join(written))
             changes |= {path: blob for path, blob in staged_blobs(git).items() if path in written}
             if filtered := self._filters_for_delivery(base, new, written):
@@ -244,6 +244,10 @@ def converter(store: SnapshotStore, user: Git, preferences: Preferences) -> Iter
         yield Converter(store=store, user=user, preferences=preferences, _plain=plain, _scratch=scratch)
 
 
+def _is_attribute_file(path: bytes) -> bool:
+    return os.path.basename(path) == b".gitattributes"
+
+
 def _attribute_files(paths: Iterable[bytes]) -> set[bytes]:
     """Where the attributes of these paths may be. An index with those files alone answers as the whole one does."""
     return {os.path.join(directory, b".gitattributes") for directory in safe_files.directories_of(paths)}
@@ -256,17 +260,21 @@ def _with_attribute_files(paths: Collection[bytes]) -> set[bytes]:
 def may_convert(preferences: Preferences, paths: list[bytes]) -> bool:
     """Whether a checkout of these paths can differ from what is stored."""
     has_attributes = preferences.attributes or preferences.info_attributes
-    return bool(has_attributes or _all_get_crlf(preferences.settings)) or b".gitattributes\0" in join(paths)
+    return bool(has_attributes or _all_get_crlf(preferences.settings)) or bool(may_match(paths, [b".gitattributes"]))
 
 
-def filters_named(store: SnapshotStore, preferences: Preferences, *trees: str) -> set[str]:
-    """The filters that any attribute names, of the user's or in these trees."""
-    found = store.git.attempt(
-        "grep", "-h", "--text", "--fixed-strings", "filter=", *trees, "--", ":(glob)**/.gitattributes"
-    )
-    if found.returncode > 1:
-        raise store.git.failed("grep", found.stderr)
-    lines = (preferences.attributes + preferences.info_attributes + found.stdout).split(b"\n")
+def filters_named(store: SnapshotStore, preferences: Preferences, base: str, other: str) -> set[str]:
+    """The filters that any attribute names: of the user's, in the tree `base`, or in the revision `other`."""
+    listing = store.listing(base)
+    ids = []
+    # Searching back from each such name is quicker than parsing the listing of a large tree.
+    for name in re.finditer(rb"\.gitattributes\0", listing):
+        facts, path = listing[listing.rfind(b"\0", 0, name.start()) + 1 : name.end() - 1].split(b"\t", 1)
+        if _is_attribute_file(path):
+            ids.append(facts.split()[2])
+    ids += [blob.id for path, blob in store.changed_blobs(base, other).items() if blob and _is_attribute_file(path)]
+    contents = store.git.blobs(ids).values()
+    lines = b"\n".join((preferences.attributes, preferences.info_attributes, *contents)).split(b"\n")
     rules = b"\n".join(line for line in lines if not line.lstrip().startswith(b"#"))
     return set(map(os.fsdecode, re.findall(rb"\sfilter=(\S+)", rules)))
 

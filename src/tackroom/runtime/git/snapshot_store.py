@@ -63,10 +63,10 @@ def remove_from_index(git: Git, hidden: Patterns) -> list[bytes]:
     return paths
 
 
-def add_to_index(git: Git, blobs: Mapping[bytes, Blob]) -> None:
-    if blobs:
-        entries = (b"%s %s\t%s" % (blob.mode, blob.id, path) for path, blob in blobs.items())
-        git.run("update-index", "--add", "--replace", "-z", "--index-info", data=join(entries))
+def index_info(blobs: Mapping[bytes, Blob | None], id_length: int) -> bytes:
+    """The input with which `update-index -z --index-info` adds these entries, and removes those that are None."""
+    gone = [b"0 %s\t%s" % (b"0" * id_length, path) for path, blob in blobs.items() if not blob]
+    return join((*gone, *(b"%s %s\t%s" % (blob.mode, blob.id, path) for path, blob in blobs.items() if blob)))
 
 
 def staged_blobs(git: Git) -> dict[bytes, Blob]:
@@ -305,13 +305,18 @@ class SnapshotStore:
     def with_blobs(self, revision: str | None, blobs: Mapping[bytes, Blob | None]) -> str:
         return with_blobs(self.git, revision, blobs)
 
+    def edit_index(self, git: Git, blobs: Mapping[bytes, Blob | None]) -> None:
+        """Put these entries in the index that `git` uses, or take out those that are None."""
+        if blobs:
+            git.run("update-index", "-z", "--index-info", data=index_info(blobs, self.id_length))
+
     def write_files(self, blobs: Mapping[bytes, Blob], directory: Path) -> None:
         """Write these files into a directory that lacks them, as they are stored."""
         directory.mkdir(parents=True, exist_ok=True)
         if blobs:
             with self.scratch() as scratch:
                 git = self.git.on(directory, scratch / "index")
-                add_to_index(git, blobs)
+                self.edit_index(git, blobs)
                 git.configured({"checkout.workers": "0"}).run("checkout-index", "--all")
 
     def export(self, revision: str, directory: Path, hidden: Patterns | None = None) -> None:

@@ -46,7 +46,7 @@ def is_dependency_file(path: str) -> bool:
 
 
 def is_requirements_file(path: str) -> bool:
-    return _REQUIREMENTS_FILE.fullmatch(path) is not None
+    return path.endswith(".txt") and _REQUIREMENTS_FILE.fullmatch(path) is not None
 
 
 def node_dependencies(content: bytes) -> dict[str, Any]:

@@ -40,6 +40,8 @@ from tackroom.runtime.workspace.overlay.layer import ProjectLayer, editing, remo
 _REFRESH_SECONDS = 600
 _PACKAGE_DIRECTORIES = ("bin", "lib/python*/*-packages", "lib/node_modules")
 _KEPT_SECONDS = 30 * 86400
+# They are named in a command, so past this many the whole project stands for them.
+_MAX_PLACES = 500
 _ENTRY = re.compile(r"(\d+) \w+ (\w+)\t([^\0]*)\0")
 
 
@@ -48,13 +50,20 @@ class CheckClone:
     """A fresh clone with its sandbox, ready for checks to run in."""
 
     sandbox: RunningSandbox
+    layer: ProjectLayer | None
     written: WrittenClone
     exports: str
     rebuilt: tuple[SetupRun, ...]
 
     @property
     def is_overlay(self) -> bool:
-        return self.sandbox.spec.overlay is not None
+        return self.layer is not None
+
+    async def places_written(self) -> list[str]:
+        places = await off_loop(self.layer.own_entries) if self.layer else []
+        if not places or len(places) > _MAX_PLACES or not all(place.isascii() for place in places):
+            return ["."]
+        return [f"./{place.decode()}" for place in places]
 
     async def rewritten(self) -> dict[str, str]:
         await self.sandbox.pull()
@@ -187,7 +196,9 @@ class GitClones:
             if output and (output.directory / "home" / PYTHON_PACKAGES).is_dir():
                 exports += f'export PYTHONPATH="$HOME/{PYTHON_PACKAGES}${{PYTHONPATH:+:$PYTHONPATH}}"; '
                 exports += f'PATH="$HOME/{PYTHON_PACKAGES}/bin:$PATH"; '
-            yield CheckClone(sandbox, written, exports, environment.rebuilt)
+            yield CheckClone(
+                sandbox=sandbox, layer=layer, written=written, exports=exports, rebuilt=environment.rebuilt
+            )
         finally:
             await sandbox.close()
             await off_loop(lambda: remove_throwaway(directory, layer))

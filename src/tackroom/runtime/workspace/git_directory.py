@@ -160,10 +160,9 @@ def _write_index(index: Path, store: SnapshotStore, commit: str, checkout: Share
     if checkout is None:
         git.run("read-tree", commit)
         return
-    # Merging keeps the status of the checkout's files, so that the sandbox's git need not read them.
+    # That one has the status of the checkout's files, so the sandbox's git need not read them.
     shutil.copyfile(checkout.index, index)
-    if store.snapshot(commit).tree != checkout.tree:
-        git.run("read-tree", "-m", "-i", commit)
+    store.edit_index(git, store.changed_blobs(checkout.tree, commit))
 
 
 def _adds_hidden(store: SnapshotStore, base: Base, commit: str, hidden: Patterns) -> bool:

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tackroom.runtime import safe_files
-from tackroom.runtime.git.command import Blob, Git, join, split
+from tackroom.runtime.git.command import Blob, Git, split
+from tackroom.runtime.git.snapshot_store import index_info
 from tackroom.runtime.workspace import ignores
 from tackroom.runtime.workspace.ignores import literal_pattern
 from tackroom.runtime.workspace.spec import WorkspaceSpec
@@ -122,10 +123,8 @@ class Scanner:
 
     def record(self, entries: dict[bytes, Blob | None]) -> set[bytes]:
         """Put entries in the index, or take them out. Gives the paths that git will not hold, such as `.GIT/x`."""
-        gone = Blob(b"0", b"0" * self._id_length)
-        ordered = sorted(entries.items(), key=lambda item: item[1] is not None)
-        lines = (b"%s %s\t%s" % ((blob or gone).mode, (blob or gone).id, path) for path, blob in ordered)
-        errors = self._read(("update-index", "-z", "--index-info"), data=join(lines), errors=True)[0]
+        lines = index_info(entries, self._id_length)
+        errors = self._read(("update-index", "-z", "--index-info"), data=lines, errors=True)[0]
         return {path for path in entries if errors and b"Ignoring path %s\n" % path in errors}
 
     def _others(self, limit: int | None) -> list[bytes]:

@@ -27,7 +27,7 @@ from tackroom.core.workspace import PutBackReason, Snapshot
 from tackroom.runtime import letter_case, safe_files
 from tackroom.runtime.git.command import Blob, display_text, join, split
 from tackroom.runtime.git.fast_import import FastImport
-from tackroom.runtime.git.snapshot_store import SnapshotStore, add_to_index, remove_from_index, staged_blobs
+from tackroom.runtime.git.snapshot_store import SnapshotStore, remove_from_index, staged_blobs
 from tackroom.runtime.workspace import idle, ignores
 from tackroom.runtime.workspace.agent_index import AgentIndex
 from tackroom.runtime.workspace.denials import Denials
@@ -119,7 +119,7 @@ class Snapshotter:
 
     def begin_with_only(self, snapshot: Snapshot, blobs: Mapping[bytes, Blob]) -> None:
         """Go on from a snapshot, in a directory that stands for these of its files alone."""
-        add_to_index(self._git, blobs)
+        self._store.edit_index(self._git, blobs)
         self.current = snapshot
 
     def _is_renamed(self, path: bytes) -> bool:

@@ -17,7 +17,7 @@ from tackroom.core.errors import GitError
 from tackroom.runtime import safe_files
 from tackroom.runtime.flock import flock
 from tackroom.runtime.git.command import Git, join, split
-from tackroom.runtime.git.snapshot_store import SnapshotStore, add_to_index
+from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.workspace.agent_index import with_owner
 
 # A checkout serves a tree that differs from it in at most one file of so many.
@@ -181,5 +181,5 @@ def _write_ignore_index(store: SnapshotStore, tree: str, checkout: Git, index: P
     regular = {path: blob for path, blob in blobs.items() if blob.mode in safe_files.REGULAR}
     git = checkout.using(GIT_INDEX_FILE=index)
     git.run("read-tree", "--empty")
-    add_to_index(git, regular)
+    store.edit_index(git, regular)
     git.run("update-index", "--skip-worktree", "-z", "--stdin", data=join(regular))

@@ -55,8 +55,12 @@ class ProjectLayer:
             self._scan()
             return set(self._covered)
 
+    def own_entries(self) -> list[bytes]:
+        """The topmost files and directories that are the layer's alone."""
+        return safe_files.despite_modes(self.files, lambda: list(upper.unmerged(self.files, self.lower)))
+
     def _scan(self) -> list[bytes]:
-        found = safe_files.despite_modes(self.files, lambda: list(upper.shadowing(self.files, self.lower)))
+        found = [path for path in self.own_entries() if upper.mode_of(self.lower, path)]
         for path in set(found) - self._shadowing:
             self._covered.update(upper.files_at(self.lower, path))
             self._shadowing.add(path)

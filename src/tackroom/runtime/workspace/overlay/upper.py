@@ -20,8 +20,8 @@ from tackroom.runtime import safe_files
 OPAQUE = "user.overlay.opaque"
 
 
-def shadowing(upper: Path, lower: Path) -> Iterator[bytes]:
-    """Yield the topmost paths at which `upper` hides something of `lower`. A sandbox may be writing meanwhile."""
+def unmerged(upper: Path, lower: Path) -> Iterator[bytes]:
+    """Yield the topmost entries of `upper` that are not merged directories. A sandbox may be writing meanwhile."""
     pending = [b""]
     while pending:
         directory = pending.pop()
@@ -34,16 +34,15 @@ def shadowing(upper: Path, lower: Path) -> Iterator[bytes]:
                 entries = [(os.fsencode(entry.name), entry.is_dir(follow_symlinks=False)) for entry in scan]
         for name, is_directory in entries:
             path = os.path.join(directory, name)
-            if below := _mode(lower, path):
-                if is_directory and stat.S_ISDIR(below):
-                    pending.append(path)
-                else:
-                    yield path
+            if is_directory and stat.S_ISDIR(mode_of(lower, path)):
+                pending.append(path)
+            else:
+                yield path
 
 
 def files_at(lower: Path, path: bytes) -> Iterator[bytes]:
     """Yield the file at this path, or all files under it."""
-    if stat.S_ISDIR(_mode(lower, path)):
+    if stat.S_ISDIR(mode_of(lower, path)):
         pending = [path]
         while pending:
             directory = pending.pop()
@@ -62,7 +61,7 @@ def remove_markers(upper: Path, places: Collection[bytes]) -> None:
     pending = list(places)
     while pending:
         path = pending.pop()
-        mode = _mode(upper, path)
+        mode = mode_of(upper, path)
         if stat.S_ISCHR(mode):
             os.unlink(_joined(upper, path))
         elif stat.S_ISDIR(mode):
@@ -99,8 +98,8 @@ class Covered:
         pending = list(self._children.get(b"", ()))
         while pending:
             path = pending.pop()
-            below = _mode(self._lower, path)
-            above = _mode(upper, path)
+            below = mode_of(self._lower, path)
+            above = mode_of(upper, path)
             if below and not above and self.holds(path):
                 os.mknod(_joined(upper, path), stat.S_IFCHR, 0)
             elif stat.S_ISDIR(below) and (not above or stat.S_ISDIR(above)):
@@ -116,13 +115,13 @@ def copy_up(upper: Path, lower: Path, path: bytes, is_deleted: Callable[[bytes],
     opaque directory.
     """
     for place in (*reversed(list(safe_files.parents(path))), path):
-        below = _mode(lower, place)
-        if below and not _mode(upper, place) and not is_deleted(place):
+        below = mode_of(lower, place)
+        if below and not mode_of(upper, place) and not is_deleted(place):
             if stat.S_ISDIR(below):
                 os.mkdir(_joined(upper, place))
             else:
                 shutil.copy2(lower / os.fsdecode(place), upper / os.fsdecode(place), follow_symlinks=False)
-        if not (stat.S_ISDIR(below) and stat.S_ISDIR(_mode(upper, place))):
+        if not (stat.S_ISDIR(below) and stat.S_ISDIR(mode_of(upper, place))):
             return
 
 
@@ -139,7 +138,7 @@ def _joined(root: Path, path: bytes) -> bytes:
     return os.path.join(os.fsencode(root), path)
 
 
-def _mode(root: Path, path: bytes) -> int:
+def mode_of(root: Path, path: bytes) -> int:
     """A path's `st_mode`, or 0. The caller has seen that its parents are directories."""
     with contextlib.suppress(FileNotFoundError):
         return os.lstat(_joined(root, path)).st_mode
