@@ -28,7 +28,7 @@ SESSIONS, STEPS_EACH = 500, 5
 MOST_RUNS_OF_MANY = 3
 THROUGHPUT = f"Steps per second, {SESSIONS} sessions at once"
 # Each with the ratio to reach.
-MEASURES = {"Start to first request, s": 0.33, "CPU per step, ms": 0.15, "Peak memory, MiB": 0.7, THROUGHPUT: 5}
+MEASURES = {"Start to first request, s": 0.3, "CPU per step, ms": 0.12, "Peak memory, MiB": 0.7, THROUGHPUT: 5}
 BUSIEST_SERVER = 0.7
 
 Samples = dict[str, list[float]]

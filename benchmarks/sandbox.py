@@ -24,6 +24,16 @@ from peers import bare_environment, sandbox_runtime, tackroom_command
 from tackroom import Sandbox
 
 DOWNLOAD_BYTES = 200_000_000
+# Like the one that `init` writes, without its `setup`. The rule with a method makes the proxy set up a TLS authority.
+MANIFEST = """\
+version: 1
+agents:
+  coder:
+    permissions:
+      allow: ["net(GET packages.example.com)"]
+    limits: {steps: 200, time: 1h}
+    contract: {checks: ["pytest -q"]}
+"""
 Measure = Callable[[], Awaitable[float]]
 
 
@@ -33,10 +43,14 @@ async def program(*command: str) -> float:
     return time.perf_counter() - began
 
 
-async def first_command(repo: str | None = ".", **settings: object) -> float:
+async def execute(*flags: str) -> float:
+    return await program(tackroom_command(), "exec", *flags, "--", "true")
+
+
+async def first_command(**settings: object) -> float:
     """From nothing to the end of a first command: the clone, any setup, the sandbox and the command."""
     began = time.perf_counter()
-    async with Sandbox(repo, **settings) as sandbox:
+    async with Sandbox(".", **settings) as sandbox:
         assert (await sandbox.arun("true")).exit_code == 0
         return time.perf_counter() - began
 
@@ -84,18 +98,21 @@ async def rows_in_project(runs: int, folder: Path, image: str | None, srt: str |
     rows = []
     if srt:
         peer = partial(program, srt, "true")
-        execute = partial(program, tackroom_command(), "exec", "--", "true")
-        for title, repo in (("An empty `Sandbox`, with a command", None), ("The same, with a clone", ".")):
-            rows.append(await compare(title, partial(first_command, repo), "`srt true`", peer, runs, 0.15))
-        rows.append(await compare("`tackroom exec -- true`", execute, "`srt true`", peer, runs, 0.75))
+        configured = make_repository(folder / "configured", {"tackroom.yaml": MANIFEST})
+        await execute("--trust", "--repo", str(configured))
+        with_manifest = partial(execute, "--repo", str(configured))
+        rows.append(
+            await compare("`tackroom exec -- true`, with a manifest", with_manifest, "`srt true`", peer, runs, 0.75)
+        )
+        rows.append(await compare("The same, with none", execute, "`srt true`", peer, runs))
     bash = partial(program, "bash", "-c", "true")
     async with Sandbox(".") as sandbox:
         live = partial(command, sandbox, "true")
         rows.append(await compare("A command in a live sandbox", live, "`bash -c true`", bash, runs * 40, 2))
     if image and shutil.which("podman"):
         run = ("podman", "--url", os.environ["DOCKER_HOST"], "run", "--rm", "--network=none", image, "true")
-        container = partial(first_command, runtime={"image": image})
-        rows.append(await compare("A new container", container, "`podman run`", partial(program, *run), runs))
+        container = partial(execute, "--image", image)
+        rows.append(await compare("`exec` in a new container", container, "`podman run`", partial(program, *run), runs))
         async with Sandbox(".", runtime={"image": image}) as sandbox:
             live = partial(command, sandbox, "true")
             rows.append(await compare("A command in a live container", live, "`bash -c true`", bash, runs * 40))

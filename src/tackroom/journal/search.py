@@ -20,7 +20,8 @@ _DAY_SECONDS = 86_400
 _ACCENTS = re.compile("[\u0300-\u036f]")
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, so each of their characters counts as a word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
-_WORD = re.compile(f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+")
+# It takes several milliseconds to compile, which `re` does at the first search.
+_WORD = f"[{_UNSPACED}]|[^\\W_{_UNSPACED}]+"
 _TERM = re.compile(r'["“”„]([^"“”„]*)["“”„]|(\S+)')
 
 
@@ -60,7 +61,7 @@ NO_FILTER = SessionFilter()
 def words_of(text: str) -> list[str]:
     """Letters and digits, without case or accents. Anything else parts two words, also `_`, `.` and `/`."""
     plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return [word[:_WORD_CHARACTERS] for word in _WORD.findall(unicodedata.normalize("NFC", plain))]
+    return [word[:_WORD_CHARACTERS] for word in re.findall(_WORD, unicodedata.normalize("NFC", plain))]
 
 
 def phrases_of(query: str) -> list[list[str]]:

@@ -6,6 +6,7 @@ it rules nothing out: the provider's own refusal is free, and a wrong one of our
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 from typing import Literal
 
 from tackroom.core.config.model_settings import EFFORTS, Effort
@@ -110,5 +111,6 @@ _TABLE = {
 }
 
 
+@lru_cache(maxsize=256)
 def traits_of(base_model: str) -> Traits:
     return next((traits for pattern, traits in _TABLE.items() if re.match(pattern, base_model)), Traits())

@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tackroom.core.errors import GitError, Hint
 from tackroom.core.frozen import frozen
@@ -14,7 +15,6 @@ from tackroom.core.workspace import Base, Branch, CommitText, Delivery, Snapshot
 from tackroom.runtime.git import authorship, packs
 from tackroom.runtime.git.branches import ChangeBranch
 from tackroom.runtime.git.command import Git, quote_path
-from tackroom.runtime.git.commits.writer import CommitWriter
 from tackroom.runtime.git.conversion import converter
 from tackroom.runtime.git.filters import WITHOUT_LFS
 from tackroom.runtime.git.fingerprints import change_digest, changes_by_file
@@ -22,6 +22,9 @@ from tackroom.runtime.git.identity import is_repository_of, repository_of
 from tackroom.runtime.git.project import Preferences
 from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore
 from tackroom.runtime.workspace.ignores import literal_pattern
+
+if TYPE_CHECKING:
+    from tackroom.runtime.git.commits.writer import CommitWriter
 
 RECORDS = "refs/tackroom/records/"
 RECORD_FILE = "record.jsonl"
@@ -52,7 +55,10 @@ class Publisher:
         return repository_of(self.store, self.base)
 
     @property
-    def writer(self) -> CommitWriter:
+    def writer(self) -> "CommitWriter":
+        # The rules for commit messages take 10 ms to load, which a sandbox that delivers nothing need not pay.
+        from tackroom.runtime.git.commits.writer import CommitWriter
+
         return CommitWriter(self.store, self.base, self.base.branch_for(self.session))
 
     def publish(
