@@ -9,6 +9,7 @@ import contextlib
 import os
 import subprocess
 import time
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -44,7 +45,8 @@ class SharedCheckout:
         self.index = directory / "index"
         # An index of the .gitignore files alone, marked so that git reads from it those that a work tree lacks.
         self.ignore_index = directory / "ignore-index"
-        self._lock = lock
+        # It also runs for a workspace that failed to open, which nobody closes.
+        self.release = weakref.finalize(self, lock.close)
 
     @classmethod
     def of(cls, store: SnapshotStore, tree: str) -> "SharedCheckout | None":
@@ -63,9 +65,6 @@ class SharedCheckout:
                 return checkout
         lock.close()
         return None
-
-    def release(self) -> None:
-        self._lock.close()
 
     def _is_whole(self, store: SnapshotStore) -> bool:
         mark = self.files.with_name(_VERIFIED)

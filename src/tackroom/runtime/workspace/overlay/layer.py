@@ -17,6 +17,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from tackroom.runtime import safe_files
+from tackroom.runtime.flock import flock
 from tackroom.runtime.workspace.overlay import upper
 from tackroom.runtime.workspace.overlay.checkouts import SharedCheckout
 
@@ -32,6 +33,7 @@ class ProjectLayer:
         self._shadowing: set[bytes] = set()
         self._sockets: tuple[socket.socket, socket.socket] | None = None
         self._mount: int | None = None
+        self._mount_lock = files.with_name("mount.lock")
         self._lock = threading.RLock()
         files.mkdir(parents=True, exist_ok=True)
 
@@ -75,6 +77,9 @@ class ProjectLayer:
         """
         with self._lock:
             self.unmount()
+            # Some kernels refuse to mount a layer again before its last mount has ended.
+            with self._mount_lock.open("a") as lock:
+                flock(lock)
             try:
                 self.remove_markers()
                 safe_files.despite_modes(self.files, lambda: self._copy_up(paths))
@@ -125,7 +130,7 @@ class ProjectLayer:
             mount = self._mount
             self._mount = None
             if mount is not None:
-                _close_elsewhere(mount)
+                _close_elsewhere(mount, self._mount_lock)
 
 
 def editing(layer: ProjectLayer | None, paths: Collection[bytes] = ()) -> contextlib.AbstractContextManager[None]:
@@ -142,18 +147,20 @@ def remove_throwaway(directory: Path, layer: ProjectLayer | None) -> None:
             layer.unmount()
 
 
-def _close_elsewhere(mount: int) -> None:
-    """Have another process be the last to close a mount.
+def _close_elsewhere(mount: int, lock: Path) -> None:
+    """Have another process be the last to close a mount. It holds the `lock` until it has.
 
     Whoever ends an overlay waits until the whole file system under it is synced, which on a busy machine takes seconds.
     """
-    quiet = subprocess.DEVNULL
-    try:
-        holder = subprocess.Popen(
-            ["cat"], stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, pass_fds=[mount], cwd="/", env={}
-        )
-    finally:
-        os.close(mount)
+    with contextlib.ExitStack() as ours:
+        ours.callback(os.close, mount)
+        held = subprocess.DEVNULL
+        # A layer that has been deleted is not mounted again.
+        with contextlib.suppress(FileNotFoundError):
+            held = ours.enter_context(lock.open("a")).fileno()
+            flock(held, shared=True)
+        command = ["/bin/sh", "-c", "read _; exec >&-"]
+        holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=mount, stderr=held, cwd="/", env={})
     assert holder.stdin
     holder.stdin.close()
     threading.Thread(target=holder.wait, daemon=True).start()
