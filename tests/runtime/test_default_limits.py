@@ -54,9 +54,10 @@ def small_machine():
     """The start of a command that has 400 MiB and 120 processes."""
     by_default = ResourceLimiter(Resources(), user_namespace=False)
     by_default.release()
-    require([each.by for each in by_default.enforced] == ["cgroup v1"] * 2, "control groups of v1 that it may divide")
+    require(by_default.enforced and not by_default.obstacles, "control groups, which this user is not given")
     limits = ResourceLimiter(Resources(memory=400 * MIB, processes=120), user_namespace=False)
-    yield limits.outer
+    # A systemd scope starts its command with no environment.
+    yield [*limits.outer, "/usr/bin/env", *(f"{name}={value}" for name, value in os.environ.items())]
     limits.release()
 
 
@@ -142,7 +143,7 @@ def test_a_repository_lifts_or_raises_a_default_only_with_trust_and_doctor_tells
 
 def test_doctor_names_the_defaults_that_a_sandbox_gets(tmp_path, small_machine):
     project = make_repository(tmp_path / "project")
-    command = [*small_machine, sys.executable, "-m", "tackroom", "doctor"]
-    done = subprocess.run(command, cwd=project, env=os.environ | {"COLUMNS": "200"}, capture_output=True, text=True)
+    command = [*small_machine, "COLUMNS=200", sys.executable, "-m", "tackroom", "doctor"]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True)
     for default in ("300 MiB", "92", "256 MiB once the disk is nearly full"):
         assert f"In force: {default} (default)" in done.stdout

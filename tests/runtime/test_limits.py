@@ -1,6 +1,7 @@
 """Each greedy command here is bounded, so that a limit which fails harms nothing."""
 
 import asyncio
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -74,6 +75,8 @@ async def test_the_cpu_limit_throttles_and_the_groups_go_with_the_sandbox(limite
     ]
     quota = places["cpus"].directory / ("cpu.max" if places["cpus"].version == 2 else "cpu.cfs_quota_us")
     assert quota.read_text().split()[0] == "50000"
+    await workspace.sandbox.start_job("for _ in {1..4}; do timeout 60 sh -c 'while :; do :; done' & done; wait")
+    await until(lambda: re.search(r"^nr_throttled [1-9]", (quota.parent / "cpu.stat").read_text(), re.MULTILINE))
     await workspace.close()
     await until(lambda: not places["cpus"].directory.exists() and not places["memory"].directory.exists())
 

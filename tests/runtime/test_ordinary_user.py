@@ -8,7 +8,9 @@ from pathlib import Path
 import pathspec
 
 import tackroom
+from tackroom.core.grants import Resources
 from tackroom.runtime import safe_files
+from tackroom.runtime.sandbox.limits import ResourceLimiter
 from tests.support import repos
 from tests.support.environment import require
 
@@ -39,12 +41,12 @@ def test_a_session_works_without_roots_rights_on_the_systems_python():
     finally:
         safe_files.remove(folder)
     assert done.stderr == ""
-    assert json.loads(done.stdout) == {
+    seen = json.loads(done.stdout)
+    without_groups = {name: seen.pop(name) for name in ("by_default", "refusal")}
+    assert seen == {
         "is_root": False,
         "healthy": True,
-        "by_default": {"data": "unlimited", "processes": True, "memory": [False, "No default is in force"]},
         "granted": "made\nhome\nhidden\n",
-        "refusal": "The `cpus` limit cannot be enforced",
         "limited": {"memory": True, "processes": True, "low port": "hello", "nesting": "refused", "after": "alive"},
         "printed": "2\nproject\nshut\n",
         "changed": ["calc.py", "shut/in/file", "unreadable"],
@@ -53,3 +55,11 @@ def test_a_session_works_without_roots_rights_on_the_systems_python():
         "merged": {"calc.py": "VALUE = 2\n", "shut/in/file": "deep\n", "unreadable": "unreadable\n"},
         "left": [],
     }
+    # Whoever runs the tests in a systemd login or service may have control groups. Root's `nobody` has none.
+    own = ResourceLimiter(Resources(), user_namespace=True)
+    own.release()
+    if os.getuid() == 0 or own.obstacles:
+        assert without_groups == {
+            "by_default": {"data": "unlimited", "processes": True, "memory": [False, "No default is in force"]},
+            "refusal": "The `cpus` limit cannot be enforced",
+        }

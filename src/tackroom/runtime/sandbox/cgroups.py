@@ -16,6 +16,8 @@ from tackroom.core.grants import Resources
 from tackroom.runtime.flock import flock
 
 CONTROLLERS = {"memory": "memory", "processes": "pids", "cpus": "cpu"}
+# Under v2, the child that takes the processes of a group that is divided among sandboxes.
+LEAF = "tackroom-main"
 _PERIOD = 100_000
 _ATTEMPTS = 100
 _PREFIX = "tackroom-sandbox-"
@@ -55,11 +57,6 @@ def groups_of(process: int | str) -> dict[str, CgroupParent]:
     return places(_text(Path(f"/proc/{process}/cgroup")), _text(Path("/proc/self/mountinfo")))
 
 
-def can_create_child(limit: str, place: CgroupParent) -> bool:
-    is_delegated = place.version == 1 or CONTROLLERS[limit] in _text(place.directory / "cgroup.subtree_control").split()
-    return is_delegated and os.access(place.directory, os.W_OK)
-
-
 def ceilings(limit: str, own: dict[str, CgroupParent]) -> list[int]:
     """What a process's group, and each group above it, allows of `memory` or `processes`."""
     if limit not in own:
@@ -73,7 +70,11 @@ def ceilings(limit: str, own: dict[str, CgroupParent]) -> list[int]:
 
 def numbers_in(path: Path) -> list[int]:
     """The numbers in a control file. There are none in one that is missing, or that says `max`."""
-    return [int(word) for word in _text(path).split() if word.isdigit()]
+    return [int(word) for word in words_in(path) if word.isdigit()]
+
+
+def words_in(path: Path) -> list[str]:
+    return _text(path).split()
 
 
 def settings(limit: str, version: int, resources: Resources) -> list[tuple[str, str]]:
@@ -100,7 +101,7 @@ def breaches(limit: str, place: CgroupParent) -> int:
     else:
         file = "memory.oom_control" if place.version == 1 else "memory.events"
         counter = "oom_kill"
-    fields = _text(place.directory / file).split()
+    fields = words_in(place.directory / file)
     return int(dict(zip(fields[::2], fields[1::2], strict=True)).get(counter, 0))
 
 
@@ -138,7 +139,7 @@ class Cgroups:
             # A group is busy until the last of its killed processes is gone.
             for _ in range(100):
                 with contextlib.suppress(OSError):
-                    directory.rmdir()
+                    _remove(directory)
                 if not directory.exists():
                     break
                 time.sleep(0.01)
@@ -177,9 +178,17 @@ def _remove_abandoned(parent: Path) -> None:
         with contextlib.suppress(OSError):
             descriptor = _lock(directory)
             try:
-                directory.rmdir()
+                _remove(directory)
             finally:
                 os.close(descriptor)
+
+
+def _remove(directory: Path) -> None:
+    """Remove an empty group, and those that a tackroom which ran in it has made."""
+    _remove_abandoned(directory)
+    with contextlib.suppress(FileNotFoundError):
+        (directory / LEAF).rmdir()
+    directory.rmdir()
 
 
 def _text(path: Path) -> str:

@@ -1,16 +1,14 @@
 """Limits on the memory, processes and CPU of a sandbox that runs on this machine's kernel.
 
-Each is enforced by the best means at hand: a control group of our own, one from the user's systemd, or an rlimit.
+Each is enforced by the best means at hand: a control group of our own, a scope from systemd, or an rlimit.
 A limit that the user has set must be enforced. A default is left out where it cannot be.
 """
 
 import contextlib
-import functools
 import math
 import os
 import re
 import shutil
-import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -19,18 +17,14 @@ from dataclasses import replace
 from tackroom.core.backend import Finding
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement, Resources
-from tackroom.runtime.sandbox import cgroups, default_limits
+from tackroom.runtime.sandbox import cgroups, default_limits, delegation, systemd_scope
+from tackroom.runtime.sandbox.cgroups import CgroupParent
 
 # The launcher, the supervisor and a command's shell, which the user's number does not include.
 _OWN_PROCESSES = 3
 _LEAST = {"memory": 32 << 20, "processes": 1, "cpus": 0.01, "disk": 1 << 20}
-_FIX = (
-    "Run tackroom as root, or in a systemd login whose user manager is delegated that controller "
-    "(`Delegate=cpu memory pids` for user@.service), or use `--sandbox docker`."
-)
+_TRIALS = {"memory": Resources(memory=1 << 30), "processes": Resources(processes=64), "cpus": Resources(cpus=0.1)}
 _JOIN = 'while [ "$1" != -- ]; do echo 0 > "$1" || exit; shift; done; shift; exec "$@"'
-# systemd accepts a limit whose controller it does not have, so only the group's own files tell.
-_SHOW_OWN = 'cd "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)" && grep -H "^[0-9]" memory.max pids.max cpu.max'
 
 
 def amount(limit: str, value: float) -> str:
@@ -61,13 +55,15 @@ class ResourceLimiter:
     """Sets up the limits of one sandbox. `release` undoes it all.
 
     `outer` goes before the launcher's command, and `inner` before the supervisor's. `user_namespace` says that the
-    sandbox has one, in which its processes are counted apart from the user's.
+    sandbox has one, in which its processes are counted apart from the user's. `obstacles` has the cause and the fix
+    for each limit that got no control group.
     """
 
     def __init__(self, resources: Resources, *, user_namespace: bool) -> None:
         self.outer: list[str] = []
         self.inner: list[str] = []
         self.enforced: tuple[Enforcement, ...] = ()
+        self.obstacles: dict[str, str] = {}
         self._asked = resources
         self._groups = cgroups.Cgroups()
         self._scoped: list[str] = []
@@ -100,38 +96,54 @@ class ResourceLimiter:
 
     def _arrange(self, wanted: list[str], resources: Resources, user_namespace: bool) -> dict[str, str]:
         """Set the limits up, and return the means by which each is enforced."""
-        means = self._use_own_groups(wanted, resources) or self._use_systemd(wanted, resources)
-        return means | self._use_rlimits([limit for limit in wanted if limit not in means], resources, user_namespace)
-
-    def _use_own_groups(self, wanted: list[str], resources: Resources) -> dict[str, str]:
-        means = {}
         own = cgroups.groups_of("self")
+        means = self._use_own_groups(wanted, resources, own) or self._use_systemd(wanted, resources, own)
+        rest = [limit for limit in wanted if limit not in means]
+        for limit in rest:
+            self.obstacles.setdefault(limit, delegation.obstacle(cgroups.CONTROLLERS[limit], own.get(limit)))
+        return means | self._use_rlimits(rest, resources, user_namespace)
+
+    def _use_own_groups(self, wanted: list[str], resources: Resources, own: dict[str, CgroupParent]) -> dict[str, str]:
+        means = {}
         for limit in wanted:
-            if limit not in own or not cgroups.can_create_child(limit, own[limit]):
+            parent = delegation.parent_for(cgroups.CONTROLLERS[limit], own[limit]) if limit in own else None
+            if parent is None:
                 continue
             try:
                 # A small machine may need its swap for a large build, so a default leaves that alone.
-                self._groups.add(limit, own[limit], resources, may_swap=self._is_default(limit))
+                self._groups.add(limit, parent, resources, may_swap=self._is_default(limit))
             except OSError as error:
                 if self._is_default(limit):
+                    self.obstacles[limit] = f"No group can be made in {parent.directory}: {error.strerror}."
                     continue
                 raise SandboxError(
-                    f"The `{limit}` limit cannot be set in the control group {own[limit].directory}: "
+                    f"The `{limit}` limit cannot be set in the control group {parent.directory}: "
                     f"{error.strerror}. Ask for no more than tackroom itself has, or remove the limit."
                 ) from None
-            means[limit] = f"cgroup v{own[limit].version}"
+            means[limit] = f"cgroup v{parent.version}"
         if means:
             self.outer = ["/bin/sh", "-c", _JOIN, "sh", *map(str, self._groups.join_files), "--"]
         return means
 
-    def _use_systemd(self, wanted: list[str], resources: Resources) -> dict[str, str]:
-        scope = _scope_command()
-        if scope is None:
+    def _use_systemd(self, wanted: list[str], resources: Resources, own: dict[str, CgroupParent]) -> dict[str, str]:
+        wanted = [limit for limit in wanted if limit in own and _is_systemds(limit, own[limit])]
+        if not wanted:
             return {}
-        self._scoped = [limit for limit in wanted if limit in _delegated(scope)]
+        group = own[wanted[0]].directory
+        try:
+            scopes = systemd_scope.scopes_for(group)
+        except systemd_scope.NoScope as error:
+            # A group that is delegated should have needed no scope, so what is wrong with it is the cause.
+            if delegation.delegated_group(group) is None:
+                self.obstacles |= dict.fromkeys(wanted, str(error))
+            return {}
+        for limit in wanted:
+            if limit in scopes.limits:
+                self._scoped.append(limit)
+            else:
+                self.obstacles[limit] = systemd_scope.missing_controller(cgroups.CONTROLLERS[limit])
         if self._scoped:
-            properties = _properties(self._scoped, resources, may_swap=self._is_default("memory"))
-            self.outer = [*scope, *properties, "--", "/usr/bin/env", "-i"]
+            self.outer = scopes.prefix(self._scoped, resources, may_swap=self._is_default("memory"))
         return dict.fromkeys(self._scoped, "cgroup v2, from systemd")
 
     def _use_rlimits(self, wanted: list[str], resources: Resources, user_namespace: bool) -> dict[str, str]:
@@ -146,12 +158,19 @@ class ResourceLimiter:
                 options.append(option)
             elif not self._is_default(limit):
                 raise SandboxError(
-                    f"The `{limit}` limit cannot be enforced: tackroom may not make a control group with the "
-                    f"{cgroups.CONTROLLERS[limit]} controller here.\n{_FIX} Or remove the limit."
+                    f"The `{limit}` limit cannot be enforced: it takes a control group.\n"
+                    f"{self.obstacles[limit]} Or remove the limit."
                 )
         if options:
             self.inner = [_bash(), "--norc", "-c", f'ulimit {" ".join(options)} && exec "$@"', "bash"]
         return means
+
+
+def _is_systemds(limit: str, own: CgroupParent) -> bool:
+    """Whether systemd manages this group, and has the limit's controller to give."""
+    if own.version == 1 or delegation.unit_of(own.directory) is None:
+        return False
+    return cgroups.CONTROLLERS[limit] in delegation.controllers(delegation.lineage(own.directory)[-1])
 
 
 def _bash() -> str:
@@ -166,38 +185,6 @@ def _rlimit(limit: str, resources: Resources, user_namespace: bool) -> tuple[str
     if limit == "processes" and user_namespace and os.getuid() and kernel >= (5, 14):
         return f"-u {resources.processes}", "rlimit"
     return None
-
-
-def _scope_command() -> tuple[str, ...] | None:
-    program = shutil.which("systemd-run")
-    directory = os.environ.get("XDG_RUNTIME_DIR")
-    if not (program and directory):
-        return None
-    # Without `Delegate`, systemd would stop the whole scope when one process is killed for memory.
-    options = ("--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes")
-    return ("/usr/bin/env", f"XDG_RUNTIME_DIR={directory}", program, *options)
-
-
-def _properties(limits: list[str], resources: Resources, *, may_swap: bool = False) -> list[str]:
-    swap = () if may_swap else ("MemorySwapMax=0",)
-    known = {
-        "memory": (f"MemoryMax={resources.memory}", *swap),
-        "processes": (f"TasksMax={resources.processes}",),
-        "cpus": (f"CPUQuota={round((resources.cpus or 0) * 100)}%",),
-    }
-    return [f"--property={setting}" for limit in limits for setting in known[limit]]
-
-
-@functools.cache
-def _delegated(scope: tuple[str, ...]) -> tuple[str, ...]:
-    """The limits that the user's systemd can enforce, found by trying them."""
-    trial = _properties(list(cgroups.CONTROLLERS), Resources(1 << 30, 64, 1.0))
-    try:
-        command = [*scope, *trial, "--", "/bin/sh", "-s"]
-        shown = subprocess.run(command, input=_SHOW_OWN, capture_output=True, text=True, env={}, timeout=10).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ()
-    return tuple(limit for limit, controller in cgroups.CONTROLLERS.items() if f"{controller}.max:" in shown)
 
 
 @contextlib.contextmanager
@@ -216,28 +203,33 @@ def findings(*, user_namespace: bool) -> Iterator[Finding]:
 
     One that cannot be enforced is no fault of the machine's until a manifest asks for it.
     """
-    by_default = _try(Resources(), user_namespace)
-    trials = {"memory": Resources(memory=1 << 30), "processes": Resources(processes=64), "cpus": Resources(cpus=0.1)}
-    for limit, resources in trials.items():
-        default = by_default.get(limit)
-        when_set = _try(resources, user_namespace).get(limit)
+    defaults = ResourceLimiter(Resources(), user_namespace=user_namespace)
+    defaults.release()
+    for limit, resources in _TRIALS.items():
+        default = _enforcement_of(limit, defaults)
         if default:
             detail = f"In force: {default.value}. Enforced by {default.by}."
-        elif when_set is None:
-            detail = f"No default is in force. It cannot be enforced, so a run that sets it is refused. {_FIX}"
-        elif limit == "cpus":
-            detail = f"There is no default. Enforced by {when_set.by} when it is set."
         else:
-            detail = f"No default is in force, since that takes a control group. {_FIX} "
-            detail += f"One that you set is enforced by {when_set.by}."
+            detail = _without_default(limit, resources, user_namespace)
         yield Finding(f"{limit} limit", True, detail)
     yield default_limits.DISK_FINDING
 
 
-def _try(resources: Resources, user_namespace: bool) -> dict[str, Enforcement]:
+def _without_default(limit: str, resources: Resources, user_namespace: bool) -> str:
     try:
-        limits = ResourceLimiter(resources, user_namespace=user_namespace)
-    except SandboxError:
-        return {}
-    limits.release()
-    return {each.name: each for each in limits.enforced}
+        limiter = ResourceLimiter(resources, user_namespace=user_namespace)
+    except SandboxError as error:
+        return f"No default is in force, and a run that sets one is refused. {' '.join(str(error).splitlines())}"
+    limiter.release()
+    when_set = _enforcement_of(limit, limiter)
+    assert when_set
+    if limit in limiter.obstacles:
+        return (
+            f"No default is in force, since that takes a control group. {limiter.obstacles[limit]} "
+            f"One that you set is enforced by {when_set.by}."
+        )
+    return f"There is no default. Enforced by {when_set.by} when it is set."
+
+
+def _enforcement_of(limit: str, limiter: ResourceLimiter) -> Enforcement | None:
+    return next((each for each in limiter.enforced if each.name == limit), None)
