@@ -14,6 +14,8 @@ RUN apt-get update \
 COPY --from=build /opt/tackroom /opt/tackroom
 RUN ln -s /opt/tackroom/bin/tackroom /usr/local/bin/tackroom
 ENV TACKROOM_HOME=/var/lib/tackroom/state
+# Sandboxes use overlays, which the kernel refuses on a container's own file system, since that is one too.
+VOLUME /var/lib/tackroom
 USER 10001:10001
 WORKDIR /var/lib/tackroom
 EXPOSE 8470

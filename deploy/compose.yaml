@@ -37,7 +37,7 @@ services:
     command: [server, start-dev, --headless, --ip, 0.0.0.0, --db-filename, /home/temporal/temporal.sqlite]
     volumes: ["temporal:/home/temporal"]
     healthcheck:
-      test: [CMD, temporal, operator, namespace, describe, --namespace, default]
+      test: [CMD, temporal, operator, namespace, describe, --namespace, default, --address, "127.0.0.1:7233"]
       interval: 2s
       retries: 30
 
@@ -50,7 +50,11 @@ services:
     command: [worker]
     deploy: {replicas: 2}
     # bubblewrap must make namespaces and mount /proc, which Docker's own profiles forbid.
+    # For Podman, add "unmask=/proc/*", which Docker refuses.
     security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
+    # A sandbox gets no control group of its own in a container, so these hold for a worker and all its sandboxes.
+    mem_limit: ${WORKER_MEMORY:-4g}
+    pids_limit: 8192
 
 volumes:
   postgres:
