@@ -39,7 +39,8 @@ async def run(workspace, command):
 
 async def test_a_command_that_takes_too_much_memory_is_killed_and_the_sandbox_lives(limited):
     workspace = await limited(memory=96 * MIB)
-    await sh(workspace, "head -c 120M /dev/zero > /tmp/more-than-memory")
+    # What is not on disk yet counts as memory, and Linux 6.12 may kill a writer before it has flushed any.
+    await sh(workspace, "dd if=/dev/zero of=/tmp/more-than-memory bs=20M count=6 oflag=dsync status=none")
     one = await run(workspace, "python3 -c 'b\"x\" * (400 << 20)'")
     many = await run(
         workspace, "for _ in {1..60}; do { head -c 4M /dev/zero; sleep 2; } | tail > /dev/null & done; wait"
