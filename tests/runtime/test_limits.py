@@ -1,6 +1,7 @@
 """Each greedy command here is bounded, so that a limit which fails harms nothing."""
 
 import asyncio
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -38,7 +39,8 @@ async def run(workspace, command):
 
 async def test_a_command_that_takes_too_much_memory_is_killed_and_the_sandbox_lives(limited):
     workspace = await limited(memory=96 * MIB)
-    await sh(workspace, "head -c 120M /dev/zero > /tmp/more-than-memory")
+    # What is not on disk yet counts as memory, and Linux 6.12 may kill a writer before it has flushed any.
+    await sh(workspace, "dd if=/dev/zero of=/tmp/more-than-memory bs=20M count=6 oflag=dsync status=none")
     one = await run(workspace, "python3 -c 'b\"x\" * (400 << 20)'")
     many = await run(
         workspace, "for _ in {1..60}; do { head -c 4M /dev/zero; sleep 2; } | tail > /dev/null & done; wait"
@@ -74,6 +76,8 @@ async def test_the_cpu_limit_throttles_and_the_groups_go_with_the_sandbox(limite
     ]
     quota = places["cpus"].directory / ("cpu.max" if places["cpus"].version == 2 else "cpu.cfs_quota_us")
     assert quota.read_text().split()[0] == "50000"
+    await workspace.sandbox.start_job("for _ in {1..4}; do timeout 60 sh -c 'while :; do :; done' & done; wait")
+    await until(lambda: re.search(r"^nr_throttled [1-9]", (quota.parent / "cpu.stat").read_text(), re.MULTILINE))
     await workspace.close()
     await until(lambda: not places["cpus"].directory.exists() and not places["memory"].directory.exists())
 

@@ -9,7 +9,9 @@ import pathspec
 import pytest
 
 import tackroom
+from tackroom.core.grants import Resources
 from tackroom.runtime import safe_files
+from tackroom.runtime.sandbox.limits import ResourceLimiter
 from tests.support import repos
 from tests.support.environment import require
 
@@ -42,12 +44,12 @@ def test_a_session_works_without_roots_rights_on_the_systems_python(workspace):
     finally:
         safe_files.remove(folder)
     assert done.stderr == ""
-    assert json.loads(done.stdout) == {
+    seen = json.loads(done.stdout)
+    without_groups = {name: seen.pop(name) for name in ("by_default", "refusal")}
+    assert seen == {
         "is_root": False,
         "healthy": True,
-        "by_default": {"data": "unlimited", "processes": True, "memory": [False, "No default is in force"]},
         "granted": "made\nhome\nhidden\n",
-        "refusal": "The `cpus` limit cannot be enforced",
         "limited": {"memory": True, "processes": True, "low port": "hello", "nesting": "refused", "after": "alive"},
         "printed": "2\nproject\nshut\n",
         "changed": ["calc.py", "shut/in/file", "unreadable"],
@@ -56,3 +58,11 @@ def test_a_session_works_without_roots_rights_on_the_systems_python(workspace):
         "merged": {"calc.py": "VALUE = 2\n", "shut/in/file": "deep\n", "unreadable": "unreadable\n"},
         "left": [],
     }
+    # Whoever runs the tests in a systemd login or service may have control groups. Root's `nobody` has none.
+    own = ResourceLimiter(Resources(), user_namespace=True)
+    own.release()
+    if os.getuid() == 0 or own.obstacles:
+        assert without_groups == {
+            "by_default": {"data": "unlimited", "processes": True, "memory": [False, "No default is in force"]},
+            "refusal": "The `cpus` limit cannot be enforced",
+        }
