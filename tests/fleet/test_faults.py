@@ -12,6 +12,7 @@ import pytest
 
 from tackroom.core.model import Price, Usage
 from tackroom.testing import reply, say, shell
+from tests.fleet.test_handover import hand_over, manifest
 from tests.support.command import eventually, script, tackroom
 from tests.support.engines import free_port, running_fleet, sql
 from tests.support.repos import git, make_repository
@@ -95,17 +96,22 @@ def settled(case):
     case.command("settle", item["id"], "--as", "done")
 
 
-def test_a_killed_workers_sessions_go_on_from_an_empty_disk(fleet, tmp_path):
-    first = fleet.worker("--pool", "killed")
+def test_a_killed_workers_sessions_go_on_from_an_empty_disk_although_the_pool_is_full(fleet, tmp_path):
+    first = fleet.worker("--pool", "killed", "--heartbeat", "1s", "--concurrency", "2")
+    busy = make_repository(tmp_path / "c/project", {"tackroom.yaml": manifest(pool="killed")})
+    begun = f"SELECT id FROM sessions WHERE project = '{busy}'"
     with (
         caught(fleet, tmp_path / "a/project", "killed", "command") as inside,
         caught(fleet, tmp_path / "b/project", "killed", "request") as outside,
     ):
+        long = [hand_over(busy, "Go", *script(busy, shell("sleep 100"), say("Done."))) for _ in range(2)]
+        fleet.worker("--pool", "killed", "--concurrency", "1", "--metrics", address := f"127.0.0.1:{free_port()}")
+        eventually(lambda: sql(fleet.url, begun), "the only slot being taken")
         first.kill()
-        fleet.worker("--pool", "killed", "--metrics", address := f"127.0.0.1:{free_port()}")
         inside.keeps_its_promises(["/first", "/last"], ["before", "after"])
         settled(outside)
         outside.keeps_its_promises(["/first", "/held", "/last"], ["before", "after"])
+    assert len(sql(fleet.url, begun)) == 1 < len(long)
     assert "tackroom_worker_takeovers_total 2.0" in httpx2.get(f"http://{address}/metrics", trust_env=False).text
 
 
@@ -136,26 +142,28 @@ def test_sigterm_lets_the_call_end_and_hands_the_session_on(fleet, tmp_path):
     assert (other.folder / "tackroom/journal/snapshots").exists()
 
 
-def latest_attempt(fleet, session):
-    """The activity's id, the attempt's number and whether a worker has it. Each activity counts from 1 again."""
-
-    def pending():
-        described = fleet.temporal.ask("workflow", "describe", "--workflow-id", f"tackroom/{session}") or {}
-        return described.get("pendingActivities")
-
-    (activity,) = eventually(pending, "a pending activity")
-    return activity["activityId"], activity["attempt"], activity["state"] == "PENDING_ACTIVITY_STATE_STARTED"
+def activity_events(fleet, session):
+    history = fleet.temporal.ask("workflow", "show", "--workflow-id", f"tackroom/{session}") or {}
+    kinds = [event["eventType"].removeprefix("EVENT_TYPE_") for event in history.get("events", ())]
+    return " ".join(kind.removeprefix("ACTIVITY_TASK_") for kind in kinds if kind.startswith("ACTIVITY_TASK_"))
 
 
-def restart_temporal_so_that_it_retries(fleet, session, first):
+def has_been_looked_at_again(fleet, session):
+    """Whether the attempt after the one that timed out has ended, or is with the session's own worker."""
+    described = fleet.temporal.ask("workflow", "describe", "--workflow-id", f"tackroom/{session}") or {}
+    states = [activity["state"] for activity in described.get("pendingActivities", ())]
+    return "PENDING_ACTIVITY_STATE_STARTED" in states or "TIMED_OUT SCHEDULED STARTED" in activity_events(fleet, session)
+
+
+def restart_temporal_so_that_it_retries(fleet, session):
     # A heartbeat that arrives before Temporal's own timer fires would keep the first attempt alive.
     for worker in fleet.workers:
         worker.send_signal(signal.SIGSTOP)
     fleet.temporal.start()
-    eventually(lambda: latest_attempt(fleet, session) != first, "Temporal giving the first attempt up")
+    eventually(lambda: "TIMED_OUT" in activity_events(fleet, session), "Temporal giving the first attempt up")
     for worker in fleet.workers:
         worker.send_signal(signal.SIGCONT)
-    eventually(lambda: latest_attempt(fleet, session)[2], "a worker taking the next attempt")
+    eventually(lambda: has_been_looked_at_again(fleet, session), "a worker taking the next attempt")
 
 
 def test_the_operator_sets_how_seldom_a_session_beats(tmp_path):
@@ -187,7 +195,6 @@ def test_an_engine_is_killed_and_starts_again(tmp_path, engine):
             waiting = case.command(
                 "run", "Pay", *script(tmp_path / "other", say("Done."), say("Heard.")), "--json"
             ).json
-            first = latest_attempt(fleet, case.session)
             getattr(fleet, engine).stop()
             if engine == "postgres":
                 case.release.set()
@@ -198,7 +205,7 @@ def test_an_engine_is_killed_and_starts_again(tmp_path, engine):
             if engine == "postgres":
                 fleet.postgres.start()
             else:
-                restart_temporal_so_that_it_retries(fleet, case.session, first)
+                restart_temporal_so_that_it_retries(fleet, case.session)
                 case.release.set()
             case.keeps_its_promises(["/first", "/held", "/last"], ["before", "during", "after"])
             if engine == "temporal":

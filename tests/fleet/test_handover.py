@@ -20,6 +20,14 @@ def status_of(folder, session):
     return tackroom(folder, "show", session, "--json").json["status"]
 
 
+def hand_over(project, *words):
+    """Queue a session, and leave nobody following it."""
+    with start(project, "run", *words) as command:
+        session = next(line for line in command.stdout if "Handed" in line).split("session ")[1].split()[0]
+        command.kill()
+    return session
+
+
 def test_run_hands_over_follows_and_fetches_a_branch_that_verifies_and_merges(fleet, tmp_path, home):
     project = make_repository(
         tmp_path / "project", {"a.txt": "one\n", ".gitattributes": "*.bat eol=crlf\n", "b.bat": "x\n"}

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from contextlib import suppress
+from datetime import timedelta
 
 from temporalio.client import Client
 from temporalio.service import RPCError
@@ -15,6 +16,8 @@ from tackroom.fleet.workflows import HEARTBEAT, SESSION, WAKE
 from tackroom.journal.storage.store import Store
 
 _SWEEP_SECONDS = 60
+# A takeover needs a workflow task, and one that went to a frozen worker is given to another only after this long.
+_WORKFLOW_TASK_TIMEOUT = timedelta(seconds=4)
 
 
 async def sweep(store: Store) -> None:
@@ -38,6 +41,7 @@ async def relay(store: Store, client: Client, heartbeat_seconds: float) -> None:
                 id=f"tackroom/{wake.session}",
                 task_queue=queue_of(wake.pool),
                 start_signal=WAKE,
+                task_timeout=_WORKFLOW_TASK_TIMEOUT,
                 memo={HEARTBEAT: heartbeat_seconds},
             )
         await outbox.remove(wake)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 from datetime import timedelta
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, start_http_server
 from temporalio import activity
@@ -16,6 +17,7 @@ from tackroom.core.errors import SessionBusy, UsageError
 from tackroom.fleet import liveness, workflows
 from tackroom.fleet.connection import queue_of
 from tackroom.fleet.relay import relay, sweep
+from tackroom.fleet.slots import PoolSlots
 from tackroom.journal.storage.epochs import Epochs, as_scheduled
 from tackroom.journal.storage.store import Store
 from tackroom.runtime.workspace.lifecycle import release_workspace
@@ -58,7 +60,7 @@ _LOOK_AGAIN_SECONDS = 5.0
 
 
 class Worker:
-    """A Temporal worker for each pool. `run_session` must stop between two steps once `shutdown` is set."""
+    """Two Temporal workers for each pool. `run_session` must stop between two steps once `shutdown` is set."""
 
     def __init__(self, store: Store, run_session: RunSession, pools: Sequence[str], concurrency: int) -> None:
         self._store = store
@@ -68,6 +70,8 @@ class Worker:
         assert isinstance(store.locks, Epochs)
         self._epochs = store.locks
         self._runs: dict[str, asyncio.Task[None]] = {}
+        # By task queue.
+        self._slots: dict[str, PoolSlots] = {}
         self.shutdown = asyncio.Event()
         self.metrics = WorkerMetrics(lambda: len(self._runs))
 
@@ -80,7 +84,7 @@ class Worker:
             stack.callback(relaying.cancel)
             stack.callback(asyncio.create_task(sweep(self._store)).cancel)
             stack.enter_context(liveness.answering_probes(self._store.database, self._still_runs))
-            workers = [self._worker_for(client, pool, drain_seconds) for pool in self._pools]
+            workers = [worker for pool in self._pools for worker in self._workers_for(client, pool, drain_seconds)]
             running = [asyncio.create_task(worker.run()) for worker in workers]
             on_ready()
             shutdown = asyncio.create_task(self.shutdown.wait())
@@ -97,31 +101,49 @@ class Worker:
                 for late in (await asyncio.wait(runs, timeout=timeout))[1]:
                     late.cancel()
 
-    def _worker_for(self, client: Client, pool: str, drain_seconds: float) -> TemporalWorker:
-        return TemporalWorker(
+    def _workers_for(self, client: Client, pool: str, drain_seconds: float) -> list[TemporalWorker]:
+        """One for the pool's own task queue, and one for its takeovers."""
+        queue = queue_of(pool)
+        takeovers = workflows.takeover_queue(queue)
+        slots = PoolSlots(self._concurrency)
+        self._slots |= {queue: slots, takeovers: slots}
+        # A frozen worker's open polls each swallow a task, which then waits for its timeout. So there are few.
+        worker = partial(
+            TemporalWorker,
             client,
-            task_queue=queue_of(pool),
-            workflows=[workflows.Session],
             activities=[self._activity],
-            workflow_runner=UnsandboxedWorkflowRunner(),
-            max_concurrent_activities=self._concurrency,
-            # A frozen worker's open polls each swallow an attempt, which delays the takeover by one heartbeat timeout.
-            max_concurrent_activity_task_polls=2,
+            max_concurrent_workflow_task_polls=1,
             max_heartbeat_throttle_interval=SHORTEST_HEARTBEAT,
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds) + _GRACE,
             # A history is a few events long. With none kept here, no session waits for this worker after its death.
             max_cached_workflows=0,
         )
+        return [
+            worker(
+                task_queue=queue,
+                workflows=[workflows.Session],
+                workflow_runner=UnsandboxedWorkflowRunner(),
+                tuner=slots.tuner(for_takeovers=False),
+                max_concurrent_activity_task_polls=2,
+            ),
+            worker(task_queue=takeovers, tuner=slots.tuner(for_takeovers=True), max_concurrent_activity_task_polls=1),
+        ]
 
     @activity.defn(name=workflows.ACTIVITY)
-    async def _activity(self, session: str) -> float | None:
-        """Run the session, and say after how many seconds to look at it again. None: only when it is woken."""
+    async def _activity(self, session: str) -> workflows.Outcome:
+        """Run the session until it waits or ends, and say when to look at it again."""
         if not (task := await self._run_for(session)):
-            return _LOOK_AGAIN_SECONDS
-        # If Temporal gives this attempt up, the run goes on, and its epoch says whether it may.
-        await _wait_with_heartbeats(task)
+            return workflows.UnderWay(take_over_after=_LOOK_AGAIN_SECONDS)
+        slots = self._slots[activity.info().task_queue]
+        slots.attach(task)
+        try:
+            await _wait_with_heartbeats(task)
+        except asyncio.CancelledError:
+            # Temporal has given this attempt up. The run goes on, and its epoch says whether it may.
+            slots.detach(task)
+            raise
         if task.cancelled():
-            return 0
+            return workflows.UnderWay(take_over_after=0)
         if isinstance(task.exception(), SessionBusy):
             return _LOOK_AGAIN_SECONDS
         if error := task.exception():
@@ -144,7 +166,8 @@ class Worker:
             earlier.cancel()
             await _wait_with_heartbeats(earlier)
         attempt = activity.info().attempt
-        self.metrics.takeovers.inc(attempt > 1)
+        is_takeover = activity.info().task_queue not in map(queue_of, self._pools)
+        self.metrics.takeovers.inc(is_takeover or attempt > 1)
         with as_scheduled():
             task = asyncio.create_task(self._run(session, attempt >= _ATTEMPTS))
         self._runs[session] = task
@@ -158,11 +181,11 @@ class Worker:
         for member in await self._store.index.tree(session):
             await release_workspace(self._store.home, member)
 
-    async def _pause_for(self, session: str) -> float | None:
+    async def _pause_for(self, session: str) -> workflows.Outcome:
         """When to look again. The store says whether there is more to do, whatever the run itself could record."""
         index = self._store.index
         if await index.is_unfinished(session):
-            return 1.0
+            return workflows.UnderWay(take_over_after=0) if self.shutdown.is_set() else 1.0
         moment = await index.wake_at(session)
         return None if moment is None else max(moment - time.time(), 1.0)
 
