@@ -5,12 +5,16 @@ all cross that one pipe, so nothing else differs from one backend to the next.
 """
 
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import field
 from pathlib import Path
 from typing import Protocol
 
 from tackroom.core.frozen import frozen
 from tackroom.core.grants import Enforcement, Grants
+
+# The sessions that this task holds on a shared store, each with its epoch. A later owner of a session has a higher one.
+held_epochs: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("held_epochs", default=())
 
 
 @frozen

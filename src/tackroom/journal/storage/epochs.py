@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+from tackroom.core.backend import held_epochs
 from tackroom.core.errors import Hint, SessionBusy, StoreError
 from tackroom.journal.storage.database import Transaction
 
@@ -23,7 +24,7 @@ _TRIES = 10
 _PAUSE = 0.1
 # The holder's own connection has this lock for as long as it lives.
 IS_HELD = "drivers.holder IS NOT NULL AND NOT pg_try_advisory_xact_lock_shared(drivers.holder)"
-_epochs: ContextVar[tuple[tuple[str, int], ...]] = ContextVar("epochs", default=())
+
 _scheduled = ContextVar("scheduled", default=False)
 
 
@@ -57,23 +58,26 @@ class Epochs:
         else:
             raise SessionBusy(f"Session {session} already has a driver.", Hint("Watch it with", f"events {session} -f"))
         with database.presence.following(session):
-            token = _epochs.set((*_epochs.get(), (session, epoch)))
+            token = held_epochs.set((*held_epochs.get(), (session, epoch)))
             try:
                 yield
             finally:
-                _epochs.reset(token)
+                held_epochs.reset(token)
                 with suppress(StoreError):
                     await database.run_with_retry(lambda: self._release(session, epoch))
 
     def _take(self, session: str) -> int | None:
         presence = self._database.presence
         presence.connect(_CONNECT_SECONDS)
-        taken = self._database.query(
-            "INSERT INTO drivers VALUES (?, 1, ?, ?) ON CONFLICT (session) DO UPDATE "
-            "SET epoch = drivers.epoch + 1, holder = excluded.holder, scheduled = excluded.scheduled "
-            f"WHERE NOT ({IS_HELD}) OR drivers.scheduled + excluded.scheduled = 2 RETURNING epoch",
-            (session, presence.id, _scheduled.get()),
-        )
+        with self._database.transaction() as transaction:
+            # A parent that was replaced must not take its child from its successor.
+            self.fence(transaction)
+            taken = transaction.execute(
+                "INSERT INTO drivers VALUES (?, 1, ?, ?) ON CONFLICT (session) DO UPDATE "
+                "SET epoch = drivers.epoch + 1, holder = excluded.holder, scheduled = excluded.scheduled "
+                f"WHERE NOT ({IS_HELD}) OR drivers.scheduled + excluded.scheduled = 2 RETURNING epoch",
+                (session, presence.id, _scheduled.get()),
+            ).fetchall()
         return int(taken[0][0]) if taken else None
 
     def _release(self, session: str, epoch: int) -> None:
@@ -98,6 +102,6 @@ class Epochs:
         # What the scheduler's own driver appends need not wake it: see the triggers in the migrations.
         marked = "set_config('tackroom.scheduled', scheduled::text, true)"
         sql = f"SELECT {marked} FROM drivers WHERE session = ? AND epoch = ? FOR SHARE"
-        for session, epoch in _epochs.get():
+        for session, epoch in held_epochs.get():
             if not transaction.execute(sql, (session, epoch)).fetchall():
                 raise DriverReplaced(f"Another worker has taken over session {session}.")

@@ -9,6 +9,7 @@ import uuid
 
 import pytest
 
+from tackroom.core.backend import held_epochs
 from tackroom.core.errors import SandboxError
 from tackroom.core.grants import Enforcement, Resources
 from tackroom.runtime.backends import backend_named
@@ -125,6 +126,27 @@ async def test_a_driver_that_takes_over_removes_the_sessions_old_pod_and_no_othe
         assert len(cluster.pods(f"{session}-2")) == 1
     finally:
         await new.close()
+
+
+async def test_a_stale_driver_that_starts_its_first_pod_late_leaves_its_successors_alone(rig, cluster, session):
+    def driver(epoch):
+        token = held_epochs.set(((session, epoch),))
+        backend = backend_named("kubernetes")
+        held_epochs.reset(token)
+        return RunningSandbox(backend, rig.spec(session=session))
+
+    stale, current, later = driver(9), driver(10), driver(11)
+    try:
+        kept = await current.start()
+        await stale.start()
+        earlier = cluster.pods(session)
+        assert len(earlier) == 2
+        assert await output(current, "echo on") == "on\n"
+        assert await current.start() is kept
+        await later.start()
+        await until(lambda: set(earlier).isdisjoint(cluster.pods(session)))
+    finally:
+        await asyncio.gather(stale.close(), current.close(), later.close())
 
 
 async def test_a_killed_drivers_pod_ends_by_itself_and_any_later_start_removes_it(rig, cluster, session):

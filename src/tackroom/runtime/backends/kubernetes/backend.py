@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tackroom.core.backend import Connection, Finding, SandboxSpec
+from tackroom.core.backend import Connection, Finding, SandboxSpec, held_epochs
 from tackroom.runtime.backends.container.backend import BackendError, ContainerBackend, require_extra
 from tackroom.runtime.backends.kubernetes.settings import DEFAULTS, pod_settings
 from tackroom.runtime.blocking import off_loop
@@ -25,25 +25,27 @@ RIGHTS = {
 class Kubernetes(ContainerBackend):
     """The `SandboxBackend` that runs commands in a pod.
 
-    One is made each time a driver takes up a session, so any other's pods for that session are left over.
+    One is made each time a driver takes up a session, so an earlier driver's pods for that session are left over.
     """
 
     name = "kubernetes"
 
     def __init__(self) -> None:
         self._driver = uuid.uuid4().hex
+        self._epochs = dict(held_epochs.get())
         self._taken_over: set[str | None] = set()
 
     async def start(self, spec: SandboxSpec, arguments: Sequence[str]) -> Connection:
-        settings = pod_settings(spec, self._driver)
+        # On a store of one machine there are no epochs, and a session's lock cannot be lost.
+        epoch = self._epochs.get(spec.session or "", 0)
+        settings = pod_settings(spec, self._driver, epoch)
         cluster = await _connect()
         from tackroom.runtime.backends.kubernetes.lifecycle import take_over
         from tackroom.runtime.backends.kubernetes.pod import Pod
 
         try:
-            # Only once: a driver that has been replaced must never remove its successor's pod.
             if spec.session not in self._taken_over:
-                await take_over(cluster, spec.session, self._driver)
+                await take_over(cluster, spec.session, self._driver, epoch)
                 self._taken_over.add(spec.session)
         except BaseException:
             await cluster.close()

@@ -9,7 +9,7 @@ from datetime import datetime
 
 from tackroom.runtime.backends.container.backend import BackendError, python_error
 from tackroom.runtime.backends.kubernetes.cluster import PODS, Cluster
-from tackroom.runtime.backends.kubernetes.settings import DRIVER, SANDBOX, SESSION, Object, session_label
+from tackroom.runtime.backends.kubernetes.settings import DRIVER, EPOCH, SANDBOX, SESSION, Object, session_label
 
 # Time for an autoscaler to add a node, and for the node to pull an image.
 START_SECONDS = 300
@@ -93,14 +93,21 @@ async def remove(cluster: Cluster, name: str) -> None:
         await asyncio.sleep(0.2)
 
 
-async def take_over(cluster: Cluster, session: str | None, driver: str) -> None:
-    """Remove what other drivers made for this session, and what any session has left behind."""
+async def take_over(cluster: Cluster, session: str | None, driver: str, epoch: int) -> None:
+    """Remove what earlier drivers made for this session, and what any session has left behind."""
     if session:
         for pod in await cluster.find(PODS, labelSelector=f"{SESSION}={session_label(session)},{DRIVER}!={driver}"):
-            await remove(cluster, pod["metadata"]["name"])
+            if not is_successors(pod, epoch):
+                await remove(cluster, pod["metadata"]["name"])
     idle = await cluster.find(PODS, labelSelector=SANDBOX, fieldSelector="status.phase!=Running")
     for pod in [pod for pod in idle if is_abandoned(pod, time.time())][:_SWEPT_AT_ONCE]:
         await cluster.delete(PODS, pod["metadata"]["name"])
+
+
+def is_successors(pod: Object, epoch: int) -> bool:
+    """Whether a pod is of a later owner of its session. A driver may have been replaced without knowing it yet."""
+    label = pod["metadata"]["labels"].get(EPOCH, "")
+    return bool(label.isdecimal() and int(label) > epoch)
 
 
 def is_abandoned(pod: Object, now: float) -> bool:

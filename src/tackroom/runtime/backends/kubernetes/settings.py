@@ -25,6 +25,7 @@ Object = dict[str, Any]
 SANDBOX = "tackroom/sandbox"
 SESSION = "tackroom/session"
 DRIVER = "tackroom/driver"
+EPOCH = "tackroom/epoch"
 CONTAINER = "sandbox"
 
 _NOBODY = 65534
@@ -40,10 +41,10 @@ def session_label(session: str) -> str:
     return session if fits else hashlib.sha256(session.encode()).hexdigest()[:40]
 
 
-def pod_settings(spec: SandboxSpec, driver: str) -> Object:
+def pod_settings(spec: SandboxSpec, driver: str, epoch: int = 0) -> Object:
     _require_possible(spec.grants)
     name = f"tackroom-{uuid.uuid4().hex[:16]}"
-    labels = {SANDBOX: name, DRIVER: driver}
+    labels = {SANDBOX: name, DRIVER: driver, EPOCH: str(epoch)}
     if spec.session:
         labels[SESSION] = session_label(spec.session)
     directories: dict[str, Object] = {VOLUME: {}} | {directory: {"medium": "Memory"} for directory in IN_MEMORY}
