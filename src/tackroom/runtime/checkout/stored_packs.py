@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tackroom.core.util.ids import digest
 from tackroom.runtime import safe_files
+from tackroom.runtime.expiry import mark_used
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.snapshot_store import SnapshotStore
 
@@ -49,7 +50,7 @@ def store_pack(store: SnapshotStore, source: Git, wanted: list[str], *options: s
 def unpacked(store: SnapshotStore, blob: str) -> Path:
     """An objects directory with a stored pack and its index, which is made if it is not there."""
     directory = store.directory / "views" / f"pack-{blob}"
-    if directory.is_dir():
+    if mark_used(directory):
         return directory
     with store.locked():
         if not directory.is_dir():

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tackroom.core.util.ids import digest
 from tackroom.runtime import safe_files
+from tackroom.runtime.expiry import mark_used
 from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.snapshot_store import DURABLE, SnapshotStore
 
@@ -32,7 +33,7 @@ def history_view(
     if plain:
         name += "-" + digest(blobs + " ".join(other.name for other in others).encode())[:16]
     view = store.directory / "views" / name
-    if view.is_dir():
+    if mark_used(view):
         return view
     with store.locked():
         if not view.is_dir():

@@ -20,6 +20,7 @@ from pathlib import Path
 from tackroom.core.backend import Layer
 from tackroom.core.frozen import frozen
 from tackroom.runtime import safe_files
+from tackroom.runtime.expiry import mark_used
 from tackroom.runtime.flock import flock
 from tackroom.runtime.setup.sources import Sources, editable_installs
 from tackroom.runtime.workspace.denials import Patterns
@@ -162,7 +163,7 @@ class SetupCache:
                 continue
             if output and not _fits(output, listing):
                 output = SetupOutput.at(self.directory / cache_key(key, dict(listing)))
-            if output:
+            if output and mark_used(output.directory):
                 return output
         return None
 
@@ -175,7 +176,7 @@ class SetupCache:
             entry = self.directory / cache_key(key, dict(listing))
         text = json.dumps(asdict(sources))
         (draft.directory / "sources.json").write_text(text)
-        if not SetupOutput.at(entry):
+        if not (mark_used(entry) and SetupOutput.at(entry)):
             safe_files.remove(entry)
             draft.directory.rename(entry)
         known = self.directory / f"{key}.sources" / f"{cache_key(text)}.json"
