@@ -84,6 +84,8 @@ def test_keys_come_from_the_worker_and_what_it_lacks_is_said(fleet, tmp_path):
         run = "run", "Go", "--trust", "--key", "k", "--model"
         refused = tackroom(project, *run, "client:m", env={"ON_THE_CLIENT": model.key}, code=2)
         assert "On the worker: client:m needs a key. Set ON_THE_CLIENT." in refused.err
+        (listed,) = tackroom(project, "sessions", "--repo", ".", "--status", "failed", "--json").json
+        assert listed["error"] in refused.err
         with ThreadPoolExecutor(3) as pool:
             results = list(pool.map(lambda _: tackroom(project, *run, "worker:m", "--json", code=0).json, range(3)))
     assert len({result["session"] for result in results}) == len(model.requests) == 1
@@ -98,7 +100,7 @@ def test_a_session_waits_for_its_pool_and_outlives_the_command_that_handed_it_ov
             assert "The pool late has no worker" in command.stdout.readline()
             session = next(line for line in command.stdout if "Handed" in line).split("session ")[1].split()[0]
             if way == "cancel":
-                assert "waits for a worker of the pool late" in tackroom(project, "show", session, code=2).err
+                assert f"no worker has begun session {session}" in tackroom(project, "show", session, code=0).out
                 assert "dropped" in tackroom(project, "cancel", session, code=0).out
             else:
                 command.send_signal(way)

@@ -10,7 +10,7 @@ from tackroom.testing import call, say, shell
 from tests.pull_requests.shop import Served, files_of, turn
 from tests.server.changes import KEEP_BOTH
 from tests.server.deliveries import QUEUED, deliver, operating, source_down
-from tests.support.command import eventually
+from tests.support.command import eventually, tackroom
 from tests.support.engines import no_statement_on_the_loop, sql
 from tests.support.repos import git
 from tests.support.serving import Client, running_server
@@ -53,6 +53,23 @@ def test_what_begins_on_one_replica_is_answered_and_merged_on_another(replicas):
     ]
     assert one.admin.get("/audit/chain")["intact"] and one.admin.get("/cost", project=project.name)["items"]
     assert one.http.get(f"{one.url}/metrics", headers={"Authorization": f"Bearer {one.admin.token}"}).is_success
+
+
+def test_a_session_that_no_worker_has_begun_is_in_every_list_and_can_be_cancelled_from_each(replicas):
+    one, other = replicas
+    project = one.project(say("Done."), agent={"pool": "nobody"})
+    first, second = (one.admin.start(project, f"Count the {word}") for word in ("quinces", "medlars"))
+    page = other.admin.get("/sessions", project=project.name, status="active", limit=1)
+    assert [(each["session"], each["status"]) for each in page["items"]] == [(second, "ready")]
+    assert other.admin.get("/sessions", project=project.name, before=page["next"])["items"][0]["session"] == first
+    remote = {"TACKROOM_SERVER": other.url, "TACKROOM_TOKEN": one.admin.token}
+    direct = {name: one.environment[name] for name in ("TACKROOM_DATABASE_URL", "TACKROOM_TEMPORAL_ADDRESS")}
+    for session, word, variables in ((first, "quinces", remote), (second, "medlars", direct)):
+        (found,) = tackroom(one.folder, "sessions", "--search", word, "--json", env=variables, code=0).json
+        assert (found["session"], found["status"], found["project"]) == (session, "ready", project.name)
+        tackroom(one.folder, "cancel", session, env=variables, code=0)
+        assert one.admin.get(f"/sessions/{session}")["status"] == "cancelled"
+        assert one.admin.audit(session=session)[-1]["action"] == "session.cancelled"
 
 
 def test_a_worker_resolves_the_conflict_that_a_replica_took_in_and_another_replica_squashes_it(replicas):

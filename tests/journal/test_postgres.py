@@ -7,6 +7,7 @@ from contextlib import closing, nullcontext
 import pytest
 
 from tackroom import SessionBusy, StoreError
+from tackroom.core.backend import held_epochs
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.model import Prompt
 from tackroom.journal import events as e
@@ -52,6 +53,32 @@ async def test_a_driver_that_was_replaced_can_append_nothing_but_others_can(stor
     assert [message.text for message in (await Journal.open(other, "s1")).state.conversation.messages] == [
         "from a person"
     ]
+
+
+async def test_a_parent_that_was_replaced_cannot_take_its_child_from_its_successor(stores):
+    one, other = stores
+    with as_scheduled():
+        async with one.locks.hold("s1"):
+            assert held_epochs.get() == (("s1", 1),)
+            await elsewhere(take(other, scheduled=True))
+            with pytest.raises(DriverReplaced):
+                async with one.locks.hold("child"):
+                    pass
+    assert await other.database.fetch("SELECT session, epoch FROM drivers") == [("s1", 2)]
+
+
+async def test_an_upgrade_waits_for_all_who_use_the_database_and_fences_whoever_it_missed(postgres, home):
+    url = postgres.new_database()
+    with closing(open_store(home, url)) as running:
+        journal = await Journal.create(running, "s1", STARTED)
+        async with running.locks.hold("s1"):
+            sql(url, "DELETE FROM migrations WHERE version = (SELECT MAX(version) FROM migrations)")
+            with pytest.raises(StoreError, match=r"still use .*: 1, from 127\.0\.0\.1\. Stop each"):
+                open_store(home, url, upgrade=True)
+        sql(url, "INSERT INTO migrations VALUES (99)")
+        for write in (journal.append(e.UserSaid("late")), take(running, scheduled=True)):
+            with pytest.raises(StoreError, match="was upgraded while this tackroom ran"):
+                await write
 
 
 async def test_a_worker_takes_nothing_from_a_living_program_and_all_from_a_dead_one(stores):
@@ -124,7 +151,7 @@ DROP TABLE forges, forge_work, forge_requests, deliveries, contexts, deltas;
 DROP TABLE submissions, searchable; ALTER TABLE sessions DROP COLUMN unindexed;
 ALTER TABLE ledger DROP COLUMN estimated_nano_usd;
 DROP TABLE viewed_files;
-DROP FUNCTION announce_delta, announce_event, announce_job, leave_wake CASCADE;
+DROP FUNCTION announce_delta, announce_event, announce_job, leave_wake, require_format CASCADE;
 ALTER TABLE sessions DROP COLUMN pool; ALTER TABLE events DROP COLUMN blob_names;
 ALTER TABLE served ADD COLUMN todo text, ADD COLUMN held text; CREATE INDEX served_to_do ON served (number);
 DELETE FROM switches WHERE name = 'control'; DELETE FROM migrations WHERE version >= 3

@@ -16,6 +16,10 @@ from tackroom.core.util.signals import on_signals
 from tackroom.fleet.runner import run_submitted
 from tackroom.runtime.open_file_limit import allow_many_files
 from tackroom.sessions.opening import require_fleet_extra
+from tackroom.sessions.storage.cache_expiry import keep_expiring
+
+# A command that reads a session's snapshots holds no lock, and has at least this long.
+_SHORTEST_EXPIRY_SECONDS = 60
 
 
 def work_for_fleet(
@@ -24,6 +28,7 @@ def work_for_fleet(
     concurrency: int,
     drain: float,
     heartbeat: float,
+    cache_expiry: float,
     metrics: str | None,
     *,
     as_json: bool,
@@ -34,6 +39,8 @@ def work_for_fleet(
 
     if not SHORTEST_HEARTBEAT.total_seconds() <= heartbeat <= 3600:
         raise UsageError("--heartbeat must be from 1s to 1h. Give such as 30s.")
+    if cache_expiry < _SHORTEST_EXPIRY_SECONDS:
+        raise UsageError("--cache-expiry must be 1m or more. Give such as 6h.")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     allow_many_files()
     store = o.open_store()
@@ -56,7 +63,11 @@ def work_for_fleet(
         loop = asyncio.get_running_loop()
         loop.set_default_executor(ThreadPoolExecutor(concurrency * len(pools) + 4))
         on_signals("SIGTERM SIGINT", lambda _: worker.shutdown.set())
-        await worker.run(await connect(), drain, heartbeat, announce)
+        expiring = asyncio.create_task(keep_expiring(store, cache_expiry))
+        try:
+            await worker.run(await connect(), drain, heartbeat, announce)
+        finally:
+            expiring.cancel()
 
     worker = Worker(store, run_session, pools, concurrency)
     if metrics:

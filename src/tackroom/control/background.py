@@ -12,11 +12,13 @@ from tackroom.control.auth import oidc
 from tackroom.control.forge.worker import keep_working
 from tackroom.control.plane import ControlPlane, log
 from tackroom.control.policy.organisation import read_organisation
+from tackroom.control.projects.old_branches import keep_deleting_old_branches
 from tackroom.control.scheduling import schedules, webhooks
 from tackroom.control.scheduling.scheduler import Scheduler, drain
 from tackroom.control.sessions.indexing import keep_indexing
 from tackroom.core.errors import SessionBusy, StoreError, UsageError
 from tackroom.core.frozen import frozen
+from tackroom.sessions.storage import cache_expiry
 
 _RESTART_SECONDS = 2
 BackgroundTask = Callable[[ControlPlane], Awaitable[None]]
@@ -80,8 +82,11 @@ async def running(
         webhooks.keep_delivering,
         notifications.keep_sending,
         keep_working,
+        keep_deleting_old_branches,
         partial(oidc.keep_expiring, max_age=oidc_max_age),
     ]
+    if plane.store.shared:
+        functions.append(lambda plane: cache_expiry.keep_expiring(plane.store))
     if policy:
         functions.append(partial(admin.follow_policy_file, path=policy))
 

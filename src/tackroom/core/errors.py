@@ -83,11 +83,13 @@ class OtherContext(UsageError):
 
 
 class SessionQueued(UsageError):
-    """The session was handed to a fleet, and no worker has begun it."""
+    """The session is in the job queue, and no worker or server has begun it."""
 
-    def __init__(self, session: str, pool: str) -> None:
+    def __init__(self, session: str) -> None:
         super().__init__(
-            f"Session {session} waits for a worker of the pool {pool}.", Hint("Drop it with", f"cancel {session}")
+            f"Session {session} has not begun.",
+            Hint("See why with", f"show {session}"),
+            Hint("Drop it with", f"cancel {session}"),
         )
         self.session = session
 

@@ -16,7 +16,7 @@ from tackroom.core.workspace import Base
 from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.database import retry_while_unavailable
-from tackroom.journal.storage.store import Pack, Store
+from tackroom.journal.storage.store import Pack, Store, repacking_if_pruned
 from tackroom.policy.grants import grants_for
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.workspace.lifecycle import seed_for_elsewhere
@@ -53,7 +53,7 @@ class QueuedDispatcher:
         spec = new.spec
         pool = spec.config.pool
         await self._warn_of_no_workers(pool, callbacks)
-        base, packs = await self._seed(new, callbacks)
+        base = await self._seed(new, callbacks)
         family = spec.project.family if spec.project else ""
         start = SessionStart(
             spec.config, key=new.key, history=new.history, project=spec.owner[0], family=family, base=base
@@ -61,7 +61,11 @@ class QueuedDispatcher:
         job = Job(
             session=new.id, pool=pool, start=start, message=new.message, budget_accounts=_accounts_of(new.context)
         )
-        queued = await self._queue.submit(job, packs)
+
+        async def submit() -> Job:
+            return await self._queue.submit(job, await self._packs_of(new.id, base))
+
+        queued = await repacking_if_pruned(submit)
         queued_task = keys.task_digest(queued.message) if queued.message else None
         keys.require_same_task(new.key, queued.session, queued_task, keys.task_digest(new.message))
         if queued.start:
@@ -108,12 +112,12 @@ class QueuedDispatcher:
         if note := await self._check_workers(pool):
             callbacks.on_note(note)
 
-    async def _seed(self, new: NewSession, callbacks: RunCallbacks) -> tuple[Base | None, list[Pack]]:
-        """The session's first snapshot, and the git packs that bring it to a worker."""
+    async def _seed(self, new: NewSession, callbacks: RunCallbacks) -> Base | None:
+        """Take the session's first snapshot."""
         store = self._store
         spec = new.spec
         if not (spec.config.sandbox and spec.project):
-            return None, []
+            return None
         assert isinstance(new.source, ProjectFiles)
         base, notes = await seed_for_elsewhere(
             store.home,
@@ -123,11 +127,16 @@ class QueuedDispatcher:
             branches=new.source.branches,
             grants=grants_for(spec.config),
         )
-        pack_store = DatabasePackStore(store.home, store.database)
-        packs = await off_loop(lambda: pack_store.packs_of(new.id, new.id, base, [("base", base.snapshot.commit)]))
         for note in notes:
             callbacks.on_note(note)
-        return base, packs
+        return base
+
+    async def _packs_of(self, session: str, base: Base | None) -> list[Pack]:
+        """The git packs that bring the first snapshot to a worker."""
+        if base is None:
+            return []
+        pack_store = DatabasePackStore(self._store.home, self._store.database)
+        return await off_loop(lambda: pack_store.packs_of(session, session, base, [("base", base.snapshot.commit)]))
 
 
 def _is_for_workers(config: AgentConfig) -> bool:

@@ -22,7 +22,7 @@ _DEFAULT_HEARTBEAT = 2.0
 # A worker that has missed this many heartbeats is replaced.
 MISSED_BEATS = 5
 _ACTIVITIES_BEFORE_RESTART = 200
-# A retry joins the back of its queue. That suits a failure, but a silent worker's session must not wait behind new work.
+# A retry joins the back of its queue. That suits a failure, but a takeover must not wait behind new work.
 _RETRY = RetryPolicy(
     initial_interval=timedelta(seconds=0.5),
     maximum_interval=timedelta(seconds=5),

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tackroom.config.overrides import NO_OVERRIDES, Overrides
-from tackroom.core.errors import SessionBusy, UsageError
+from tackroom.core.errors import SessionBusy, SessionQueued, UsageError
 from tackroom.core.util.home import current_user
 from tackroom.core.util.ids import new_session_id
 from tackroom.journal.events import UserSaid
@@ -237,10 +237,15 @@ class LocalSessionService:
         result, _ = await self.describe_with_record(name)
         return result
 
-    async def describe_with_record(self, name: str) -> "tuple[Result[Any], Record]":
+    async def describe_with_record(self, name: str) -> "tuple[Result[Any], Record | None]":
         from tackroom.sessions.records.lookup import result_in
 
-        record = await self.get_record(name)
+        try:
+            record = await self.get_record(name)
+        except SessionQueued as queued:
+            for result in await queries.results_named(self.store, [queued.session]):
+                return result, None
+            raise
         return await result_in(self.store, record), record
 
     async def get_record(self, name: str) -> "Record":
@@ -266,7 +271,10 @@ class LocalSessionService:
         wanted: SessionFilter = NO_FILTER,
     ) -> list[Result[Any]]:
         project = await self.scope.listed_project(self.store)
-        last = await self.find(before) if before else None
+        try:
+            last = await self.find(before) if before else None
+        except SessionQueued as queued:
+            last = queued.session
         return await queries.list_results(
             self.store,
             project=project,

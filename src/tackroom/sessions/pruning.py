@@ -19,6 +19,7 @@ from tackroom.sessions.assembly.idle import free_checkout
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.review.merged import is_in_any_branch
 from tackroom.sessions.storage.queue import JobQueue
+from tackroom.sessions.storage.snapshot_packs import drop_unused_packs
 
 _ALL = 10**9
 
@@ -75,6 +76,10 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
             done.kept[session] = "it is running"
         except TackroomError as error:
             done.kept[session] = f"it cannot be read: {error}"
+    if not dry_run:
+        await JobQueue(store.database).drop_never_begun(None if older_than is None else began - older_than)
+        if store.shared:
+            await drop_unused_packs(store.shared)
     if done.removed and not dry_run:
         await store.drop_unused_blobs()
         is_idle = not any(store.home.glob("work/sessions/*/index"))

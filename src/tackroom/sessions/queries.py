@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from tackroom.core.errors import Hint, SessionQueued, UsageError
+from tackroom.core.model import Prompt
+from tackroom.journal.events import Entry, Started
 from tackroom.journal.log import Journal, Listener
 from tackroom.journal.search import NO_FILTER, SessionFilter
+from tackroom.journal.state import fold
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.result import Pending, Result, pending_of, result_of, with_change
 from tackroom.sessions.storage.indexing import update_search_index
-from tackroom.sessions.storage.queue import JobQueue
+from tackroom.sessions.storage.queue import Hold, Job, JobQueue, QueueEntry
 
 
 class Ambiguous(UsageError):
@@ -20,23 +23,27 @@ class Ambiguous(UsageError):
 
 
 async def find_session(store: Store, name: str, project: str = "") -> str:
-    """A session by a unique prefix of its id, by its branch's name, or by `last`: the project's newest."""
+    """A session by a unique prefix of its id, by its branch's name, or by `last`: the project's newest.
+
+    Raises `SessionQueued` for one that has not begun.
+    """
     if name == "last":
         # A Python agent with no repository has no project, and is the one meant from a directory that is none either.
         for owner in (project,) if os.path.exists(f"{project}/.git") else (project, ""):
-            if newest := await store.index.newest(project=owner, before=None, limit=1):
-                return newest[0]
+            if newest := await store.index.newest(project=owner, before=None, limit=1, with_queued=True):
+                return await find_session(store, newest[0])
         # The worktree that `changes checkout` makes is named after its session.
         if Path(project).parent == (store.home / "checkouts").resolve():
             return await find_session(store, Path(project).name.partition("-")[0])
         raise UsageError(f"There is no session of {project or 'this program'} yet.", Hint("List all with", "sessions"))
     prefix = name.strip().lower().removeprefix("tackroom/")
-    found = await store.index.sessions_named(prefix) if prefix else []
-    if prefix and not found:
-        queued = await JobQueue(store.database).submitted_named(prefix)
-        if len(queued) == 1:
-            raise SessionQueued(*queued[0])
-    return only_one(found, f"session '{name}'", "sessions")
+    # The queue first, so that a session which begins in between is not missed.
+    queued = await JobQueue(store.database).not_begun_named(prefix) if prefix else []
+    begun = await store.index.sessions_named(prefix) if prefix else []
+    session = only_one(dict.fromkeys([*begun, *queued]), f"session '{name}'", "sessions")
+    if session not in begun:
+        raise SessionQueued(session)
+    return session
 
 
 async def find_request(store: Store, name: str, what: str, listing: str, context: str | None = None) -> tuple[str, str]:
@@ -105,8 +112,46 @@ async def list_results(
         agent=agent,
         context=context,
         wanted=wanted,
+        with_queued=True,
     )
-    return await results_to_show(store, [await Journal.open(store, session) for session in sessions])
+    return await results_named(store, sessions)
+
+
+async def results_named(store: Store, sessions: Sequence[str]) -> list[Result[Any]]:
+    """The results as a list has them, also of sessions that have not begun. One that was just dropped is left out."""
+    results = {}
+    for session, (entry, created) in (await JobQueue(store.database).among(sessions)).items():
+        if (job := entry.submitted) and job.start:
+            results[session] = _as_queued(result_before_start(job, created), entry)
+    begun = [name for name in sessions if name not in results and await store.index.sessions_named(name)]
+    for result in await results_to_show(store, [await Journal.open(store, session) for session in begun]):
+        results[result.session] = result
+    return [results[session] for session in sessions if session in results]
+
+
+def result_before_start(job: Job, created: float) -> Result[Any]:
+    """The result of a session that is only the job that will start it."""
+    assert job.start and job.message
+    config = job.start.config
+    project = config.served.project if config.served else job.start.project
+    started = Started(config, Prompt("", "", ()), project, key=job.start.key)
+    state = fold.begin(job.session, Entry(1, created, started, ""))
+    fold.apply(state, Entry(2, created, job.message, ""))
+    return result_of(state, driven=False)
+
+
+def held_or_ready(result: Result[Any], hold: Hold | None) -> Result[Any]:
+    """The result of a session that has work to do and is not running."""
+    if hold:
+        reason = "revoked" if hold.status == "paused" else None
+        return replace(result, status=hold.status, reason=reason, error=hold.reason)
+    return replace(result, status="ready", reason=None, error=None, verdict=None)
+
+
+def _as_queued(result: Result[Any], entry: QueueEntry) -> Result[Any]:
+    if entry.error:
+        return held_or_ready(result, Hold("failed", f"On the worker: {entry.error}"))
+    return held_or_ready(result, entry.hold)
 
 
 async def result_to_show(journal: Journal) -> Result[Any]:
@@ -116,7 +161,13 @@ async def result_to_show(journal: Journal) -> Result[Any]:
 
 async def results_to_show(store: Store, journals: Sequence[Journal]) -> list[Result[Any]]:
     """The sessions' results, each with the status of its change."""
+    # Read first: a job leaves the queue only once the journal has what it asked for.
+    queued = await JobQueue(store.database).among([journal.state.id for journal in journals])
+    waiting = {session for session, (entry, _) in queued.items() if not (entry.error or entry.hold)}
     results = [await current_result(journal) for journal in journals]
+    for place, result in enumerate(results):
+        if result.session in waiting and result.status != "running":
+            results[place] = held_or_ready(result, None)
     states = [journal.state for journal, result in zip(journals, results, strict=True) if result.review]
     if not states:
         return results

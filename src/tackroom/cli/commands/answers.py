@@ -172,13 +172,15 @@ def cancel(
     try:
         found = o.wait(service.find(session))
     except SessionQueued as waiting:
+        from tackroom.core.util.home import current_user
         from tackroom.sessions.storage.queue import JobQueue
 
         store = o.open_store()
         found = waiting.session
-        o.wait(JobQueue(store.database).withdraw(found))
+        was_queued = o.wait(JobQueue(store.database).cancel_start(found, current_user()))
+        o.wait(store.sync())
         # A worker may have begun it just now.
-        if not o.wait(store.index.sessions_named(found)):
+        if was_queued or not o.wait(store.index.sessions_named(found)):
             Printer(stderr=as_json).line(f"Session {found} was dropped before it began.")
             if as_json:
                 print_json({"session": found, "status": "cancelled"})

@@ -36,6 +36,12 @@ def worker(
             rich_help_panel=_FLEET,
         ),
     ] = "2s",
+    cache_expiry: Annotated[
+        str,
+        typer.Option(
+            metavar="1d", help="How long unused snapshots and dependencies stay on disk.", rich_help_panel=_FLEET
+        ),
+    ] = "1d",
     metrics: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Serve them to Prometheus.", rich_help_panel=_FLEET)
     ] = None,
@@ -61,6 +67,7 @@ def worker(
             concurrency=concurrency,
             drain=drain_seconds,
             heartbeat=heartbeat_seconds,
+            cache_expiry=parse_duration(cache_expiry),
             metrics=metrics,
             as_json=as_json,
         )

@@ -141,10 +141,15 @@ def print_verdict(printer: Printer, result: Result[Any]) -> None:
 def _print_not_begun(printer: Printer, result: Result[Any]) -> None:
     text, style = styled_status(result)
     printer.line()
-    printer.line((text, f"bold {style}"), (f"  (the server has not begun session {result.session})", "dim"))
+    runner = "the server has not" if result.started_by else "no worker has"
+    printer.line((text, f"bold {style}"), (f"  ({runner} begun session {result.session})", "dim"))
+    printer.line(one_line(result.task, 200))
     if explanation := _explanation(result, None):
         printer.line(explanation)
     printer.line()
+    if not result.started_by:
+        printer.suggest((f"cancel {result.session}", "drop it"))
+        return
     printer.suggest((f"resume {result.session}", "follow it" if result.status == "ready" else "begin it"))
 
 

@@ -14,7 +14,6 @@ from tackroom.control.db import forges
 from tackroom.control.db.base import Repository, exists
 from tackroom.control.errors import Blocked, Conflict
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import without_attachments
 from tackroom.journal.search import SessionFilter, StatusFilter
 from tackroom.journal.storage import audit, search
 from tackroom.journal.storage.database import Transaction, placeholders, prefix_range
@@ -178,6 +177,17 @@ class SessionRepository(Repository):
         """Whether the session has a journal."""
         return bool(await self._database.fetch("SELECT 1 FROM sessions WHERE id = ?", (session,)))
 
+    async def was_pruned(self, session: str) -> bool:
+        return bool(await self._database.fetch("SELECT 1 FROM served WHERE id = ? AND pruned = 1", (session,)))
+
+    async def is_closed(self, session: str) -> bool:
+        """Whether the session has finished, its change was merged or rejected, and no job waits."""
+        sql = (
+            "SELECT 1 FROM sessions JOIN served USING (id) WHERE id = ? AND status = 'finished' AND under_review = 0 "
+            "AND NOT EXISTS (SELECT 1 FROM jobs WHERE session = served.id)"
+        )
+        return bool(await self._database.fetch(sql, (session,)))
+
     async def add(self, caller: Caller, job: Job, request: str, forge_requests: Sequence[str] = ()) -> bool:
         """Add a session, with the job that starts it. False: another has its key, and nothing was added.
 
@@ -190,8 +200,7 @@ class SessionRepository(Repository):
         key = job.start.key
         shown = {"agent": config.name, "model": config.model, "task": job.message.text, "key": key}
         issue = job.message.issue
-        # It may never get a journal, and must be found all the same.
-        searchable = search.Searchable(job.session, time.time(), None, [without_attachments(job.message.text)])
+
         if issue:
             shown |= {"issue": issue.url, "asked_by": issue.by}
 
@@ -205,11 +214,11 @@ class SessionRepository(Repository):
             if not transaction.execute(
                 "INSERT INTO served (id, project, agent, starter, key, request, created) VALUES (?, ?, ?, ?, ?, ?, ?) "
                 "ON CONFLICT (project, agent, key) DO NOTHING",
-                (job.session, project, config.name, served.starter, key, request, searchable.created),
+                (job.session, project, config.name, served.starter, key, request, time.time()),
             ).rowcount:
                 return False
             queue.put(transaction, job, replace=True)
-            search.put(transaction, searchable)
+
             if issue:
                 forges.add_requests(transaction, project, issue.number, forge_requests or [job.session], job.session)
             if served.by_pull_request or (issue and issue.by):

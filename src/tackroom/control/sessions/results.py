@@ -8,9 +8,7 @@ from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Conflict, Hidden, NotFound
 from tackroom.control.plane import ControlPlane
 from tackroom.core.errors import UsageError
-from tackroom.core.model import Prompt
-from tackroom.journal.events import Entry, Started
-from tackroom.journal.state import fold
+from tackroom.sessions.queries import held_or_ready, result_before_start
 from tackroom.sessions.result import ACTIVE, Result, result_of
 
 
@@ -39,10 +37,7 @@ async def result_for(plane: ControlPlane, row: SessionRow, session: str = "") ->
     result = replace(await _from_journal(plane, row), project=row.project)
     if result.status == "running" or not (row.queued.job_id or result.status in ACTIVE):
         return result
-    if hold := row.queued.hold:
-        reason = "revoked" if hold.status == "paused" else None
-        return replace(result, status=hold.status, reason=reason, error=hold.reason)
-    return replace(result, status="ready", reason=None, error=None, verdict=None)
+    return held_or_ready(result, row.queued.hold)
 
 
 async def latest_result(plane: ControlPlane, root: str, session: str = "") -> Result[Any]:
@@ -62,7 +57,4 @@ def _not_begun(row: SessionRow) -> Result[Any]:
     job = row.queued.job
     if not (job and job.start and job.message):
         raise Conflict(f"Session {row.id} has just been pruned.")
-    started = Started(job.start.config, Prompt("", "", ()), row.project, key=row.key)
-    state = fold.begin(row.id, Entry(1, row.created, started, ""))
-    fold.apply(state, Entry(2, row.created, job.message, ""))
-    return result_of(state, driven=False)
+    return result_before_start(job, row.created)

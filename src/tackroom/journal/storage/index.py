@@ -12,9 +12,10 @@ from tackroom.journal import events as e
 from tackroom.journal.contexts import context_terms
 from tackroom.journal.search import NO_FILTER, SessionFilter, StatusFilter
 from tackroom.journal.state.session import State
-from tackroom.journal.storage.database import Database, Transaction, prefix_range
+from tackroom.journal.storage.database import Database, Transaction, placeholders, prefix_range
 from tackroom.journal.storage.search import matching
 
+_IN_A_QUERY = 500
 # As conditions on `sessions`.
 STATUSES: dict[StatusFilter, str] = {
     "active": "status IN ('running', 'ready')",
@@ -24,6 +25,17 @@ STATUSES: dict[StatusFilter, str] = {
     "cancelled": "status = 'cancelled'",
     "finished": "status = 'finished'",
 }
+
+
+_CAN_RUN = "jobs.id IS NOT NULL AND error IS NULL AND hold IS NULL"
+_HAS_JOB = f"sessions.id IN (SELECT session FROM jobs WHERE {_CAN_RUN})"
+# The sessions that have not begun, with the columns that lists ask of `sessions`. One with no number comes first.
+_QUEUED = f"""(
+    SELECT jobs.session AS id, COALESCE(start_number, {2**61} + searchable.number) AS number,
+        start_project AS project, start_agent AS agent,
+        CASE WHEN {_CAN_RUN} THEN 'ready' ELSE COALESCE(hold, 'failed') END AS status
+    FROM jobs JOIN searchable ON searchable.session = jobs.session WHERE start_agent IS NOT NULL AND body IS NOT NULL
+) AS queued"""
 
 
 class KeyTaken(Exception):
@@ -46,13 +58,25 @@ class StandingApproval:
     approver: str
 
 
-def register(transaction: Transaction, session: str, started: e.Started) -> None:
+def register(transaction: Transaction, session: str, started: e.Started, number: int | None = None) -> None:
+    """`number` is the place in lists that the session had while it was queued."""
     config = started.config
-    root = started.lineage and started.lineage.ancestors[0]
+    row: dict[str, object] = {
+        "id": session,
+        "project": started.project,
+        "agent": config.name,
+        "key": started.key,
+        "root": started.lineage and started.lineage.ancestors[0],
+        "pool": config.workers,
+        "status": "running",
+    }
+    if number is not None:
+        row["number"] = number
+    values = list(row.values())
     inserted = transaction.execute(
-        "INSERT INTO sessions (id, project, agent, key, root, pool, status) VALUES (?, ?, ?, ?, ?, ?, 'running') "
+        f"INSERT INTO sessions ({', '.join(row)}) VALUES ({placeholders(values)}) "
         "ON CONFLICT (project, agent, key) DO NOTHING",
-        (session, started.project, config.name, started.key, root, config.workers),
+        values,
     )
     if not inserted.rowcount:
         raise KeyTaken
@@ -81,7 +105,7 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
     def set_status(status: str, wake_at: float | None = None) -> None:
         transaction.execute("UPDATE sessions SET status = ?, wake_at = ? WHERE id = ?", (status, wake_at, state.id))
 
-    _post_to_queue(transaction, state, entry)
+    number = _post_to_queue(transaction, state, entry)
     if isinstance(event, e.UserSaid | e.Updated | e.Resumed | e.Stopped):
         transaction.execute("UPDATE sessions SET unindexed = ? WHERE id = ?", (entry.seq, state.id))
     if state.config.served and isinstance(event, e.Stopped | e.Reviewed | e.Reopened | e.Rechecked):
@@ -90,7 +114,7 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
         transaction.execute(sql, (entry.at, state.config.served.project, f"session {state.id}"))
     match event:
         case e.Started():
-            register(transaction, state.id, event)
+            register(transaction, state.id, event, number)
         case e.Resumed():
             set_status("running")
         case e.Stopped():
@@ -142,16 +166,18 @@ def post(transaction: Transaction, state: State, entry: e.Entry) -> None:
                 )
 
 
-def _post_to_queue(transaction: Transaction, state: State, entry: e.Entry) -> None:
+def _post_to_queue(transaction: Transaction, state: State, entry: e.Entry) -> int | None:
     """Change the job queue in an event's own transaction, so that no crash strands or doubles a job.
 
-    `sessions/storage/queue.py` has the rest of the queue.
+    Gives the number of the job that the event carries out. `sessions/storage/queue.py` has the rest of the queue.
     """
     match entry.event:
         case e.Started(order=str(job_id)) | e.Resumed(order=str(job_id)):
-            sql = "DELETE FROM jobs WHERE session = ? AND id = ? AND hold IS NULL"
-            if not transaction.execute(sql, (state.id, job_id)).rowcount:
+            sql = "DELETE FROM jobs WHERE session = ? AND id = ? AND hold IS NULL RETURNING start_number"
+            if not (deleted := transaction.execute(sql, (state.id, job_id)).fetchall()):
                 raise JobWithdrawn
+            number: int | None = deleted[0][0]
+            return number
         case e.Halted(cause="cancel"):
             transaction.execute("DELETE FROM jobs WHERE session = ?", (state.id,))
         case e.Halted(cause="revoked") if state.status == "running":
@@ -162,6 +188,7 @@ def _post_to_queue(transaction: Transaction, state: State, entry: e.Entry) -> No
                     "SET id = excluded.id, pool = excluded.pool, body = excluded.body WHERE jobs.id IS NULL",
                     (state.id, entry.hash[:16], state.config.pool),
                 )
+    return None
 
 
 class Index:
@@ -184,6 +211,15 @@ class Index:
     async def tree(self, root: str) -> list[str]:
         return await self._column("SELECT id FROM sessions WHERE id = ? OR root = ? ORDER BY number", root, root)
 
+    async def roots_of(self, sessions: Sequence[str]) -> dict[str, str]:
+        """The root of each session. One that is not known counts as its own."""
+        roots = {session: session for session in sessions}
+        for start in range(0, len(sessions), _IN_A_QUERY):
+            wanted = sessions[start : start + _IN_A_QUERY]
+            sql = f"SELECT id, COALESCE(root, id) FROM sessions WHERE id IN ({placeholders(wanted)})"
+            roots.update(await self._rows(sql, wanted))
+        return roots
+
     async def project_of(self, session: str) -> str | None:
         found = await self._column("SELECT project FROM sessions WHERE id = ?", session)
         return found[0] if found else None
@@ -204,21 +240,31 @@ class Index:
         agent: str | None = None,
         context: str | None = None,
         wanted: SessionFilter = NO_FILTER,
+        with_queued: bool = False,
     ) -> list[str]:
-        filters = {
-            "project = ?": project,
-            "agent = ?": agent or wanted.agent,
-            "number < (SELECT number FROM sessions WHERE id = ?)": before,
-            "has_changes = ?": 1 if with_changes else None,
-        }
+        """`with_queued`: also the sessions that have not begun, and so have no journal."""
+        filters: dict[str, object] = {"project = ?": project, "agent = ?": agent or wanted.agent}
+        if before is not None:
+            sql = f"SELECT number FROM sessions WHERE id = ? UNION ALL SELECT number FROM {_QUEUED} WHERE id = ?"
+            filters["number < ?"] = next((number for (number,) in await self._rows(sql, (before, before))), 0)
         used = {clause: value for clause, value in filters.items() if value is not None}
-        where = " AND ".join(["1 = 1" if with_changes else "root IS NULL", "status <> 'pruned'", *used])
-        if wanted.status:
-            where += f" AND {STATUSES[wanted.status]}"
         in_context, terms = _context_conditions(context)
         matches, values = matching(self._database.dialect, "id", wanted)
-        sql = f"SELECT id FROM sessions WHERE {where}{in_context}{matches} ORDER BY number DESC LIMIT ?"
-        return await self._column(sql, *used.values(), *terms, *values, limit)
+        where = " AND ".join(["status <> 'pruned'", *used]) + in_context + matches
+        status = STATUSES[wanted.status] if wanted.status else "1 = 1"
+
+        async def numbers_in(table: str, condition: str) -> dict[str, int]:
+            sql = f"SELECT id, number FROM {table} WHERE {condition} AND {where} ORDER BY number DESC LIMIT ?"
+            return dict(await self._rows(sql, (*used.values(), *terms, *values, limit)))
+
+        found = {}
+        if with_queued and not with_changes:
+            # First, so that one which begins in between is found twice, and not missed.
+            found = await numbers_in(_QUEUED, status)
+        if wanted.status:
+            status = f"({status} OR {_HAS_JOB})" if wanted.status == "active" else f"{status} AND NOT {_HAS_JOB}"
+        found |= await numbers_in("sessions", f"{'has_changes = 1' if with_changes else 'root IS NULL'} AND {status}")
+        return sorted(found, key=found.__getitem__, reverse=True)[:limit]
 
     async def unfinished(self, project: str | None, agent: str | None, now: float) -> list[str]:
         """Roots that may have work to do with no word from a person, oldest first. Those that wait cost it nothing."""

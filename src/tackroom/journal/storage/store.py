@@ -6,9 +6,8 @@ import re
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import astuple
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol, TypeVar
 
 from tackroom.core.errors import StoreError
 from tackroom.core.frozen import frozen
@@ -23,8 +22,13 @@ from tackroom.journal.storage.locks import DriverLocks
 from tackroom.journal.storage.search import SearchIndex
 from tackroom.journal.storage.sqlite import Sqlite
 
+T = TypeVar("T")
 _TIME = re.compile(r'"at":(\d+(?:\.\d+)?)')
 _BLOBS_IN_A_QUERY = 500
+
+
+class HistoryPruned(StoreError):
+    """The history that a pack builds on was pruned after the pack was made. Packing again stores it anew."""
 
 
 @frozen
@@ -37,10 +41,25 @@ class Pack:
     part: int
     shallow: str
     content: bytes
+    # The commits of a project's history that it leaves out, each with its shelf.
+    builds_on: tuple[tuple[str, str], ...] = ()
 
     def put(self, transaction: Transaction) -> bool:
         sql = "INSERT INTO packs (shelf, ref, tip, part, shallow, content) VALUES (?, ?, ?, ?, ?, ?)"
-        return bool(transaction.execute(f"{sql} ON CONFLICT DO NOTHING", astuple(self)).rowcount)
+        row = (self.shelf, self.ref, self.tip, self.part, self.shallow, self.content)
+        is_new = bool(transaction.execute(f"{sql} ON CONFLICT DO NOTHING", row).rowcount)
+        # After the insert, which has waited for a prune that was under way, and holds off the next until the commit.
+        for shelf, tip in self.builds_on:
+            sql = "SELECT 1 FROM packs WHERE shelf = ? AND ref = ? AND tip = ? AND part = 0"
+            if not transaction.execute(sql, (shelf, f"refs/bases/{tip}", tip)).fetchall():
+                raise HistoryPruned("The project's history was pruned just now. Try again.")
+        return is_new
+
+
+async def repacking_if_pruned(pack_and_write: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        with suppress(HistoryPruned):
+            return await pack_and_write()
 
 
 class SnapshotPackStore(Protocol):
@@ -103,6 +122,9 @@ class Store:
 
     async def append(self, state: State, batch: Sequence[tuple[Row, Entry]]) -> bool:
         """Write all of the batch, or none. False: another writer has taken its first place."""
+        return await repacking_if_pruned(lambda: self._append(state, batch))
+
+    async def _append(self, state: State, batch: Sequence[tuple[Row, Entry]]) -> bool:
         packs = await self.pack_store.pack(state, [each.event for _, each in batch]) if self.pack_store else []
         attempts = 0
 
@@ -128,6 +150,9 @@ class Store:
 
     async def insert(self, state: State, rows: Sequence[Row]) -> None:
         """Write a whole fork. `state` is what its rows add up to."""
+        await repacking_if_pruned(lambda: self._insert_fork(state, rows))
+
+    async def _insert_fork(self, state: State, rows: Sequence[Row]) -> None:
         packs = await self.pack_store.pack(state, [state.forked]) if self.pack_store and state.forked else []
 
         def write(transaction: Transaction) -> None:
@@ -184,9 +209,15 @@ class Store:
 
     async def last_used(self, sessions: Sequence[str]) -> dict[str, float]:
         """The time of each session's last event."""
+        return await self._times_of_events(sessions, "DESC")
 
+    async def first_used(self, sessions: Sequence[str]) -> dict[str, float]:
+        """The time of each session's first event."""
+        return await self._times_of_events(sessions, "ASC")
+
+    async def _times_of_events(self, sessions: Sequence[str], order: Literal["ASC", "DESC"]) -> dict[str, float]:
         def read() -> dict[str, float]:
-            sql = "SELECT body FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1"
+            sql = f"SELECT body FROM events WHERE session = ? ORDER BY seq {order} LIMIT 1"
             times = {}
             for session in sessions:
                 for (body,) in self.database.query(sql, (session,)):

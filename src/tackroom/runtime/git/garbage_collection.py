@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tackroom.core.workspace import Base
@@ -32,8 +32,30 @@ def drop_snapshots(home: Path, base: Base, sessions: Sequence[str]) -> None:
     """Delete these sessions' refs, so that `collect` can free their snapshots."""
     store = SnapshotStore.of_base(home, base)
     if store.directory.is_dir():
-        refs = store.git.run("for-each-ref", "--format=delete %(refname)", *(store.ref(each, "") for each in sessions))
-        store.git.run("update-ref", "--stdin", data=refs)
+        drop_refs(store, set(sessions))
+
+
+def stores_in(home: Path) -> list[SnapshotStore]:
+    found = []
+    for config in home.resolve().glob("journal/snapshots/[!.]*/snapshots.git/config"):
+        with contextlib.suppress(FileNotFoundError):
+            found.append(SnapshotStore(config.parents[1], "sha256" if "sha256" in config.read_text() else "sha1"))
+    return found
+
+
+def sessions_in(store: SnapshotStore) -> set[str]:
+    """The sessions that have a ref in a store."""
+    return set(_sessions_by_ref(store).values())
+
+
+def drop_refs(store: SnapshotStore, sessions: Collection[str]) -> None:
+    deletions = [f"delete {ref}\n" for ref, session in _sessions_by_ref(store).items() if session in sessions]
+    store.git.run("update-ref", "--stdin", data="".join(deletions).encode())
+
+
+def _sessions_by_ref(store: SnapshotStore) -> dict[str, str]:
+    refs = store.git.text("for-each-ref", "--format=%(refname)", "refs/sessions").split()
+    return {ref: ref.split("/")[2] for ref in refs}
 
 
 def collect(home: Path, bases: Sequence[Base], *, is_idle: bool) -> None:
@@ -44,9 +66,12 @@ def collect(home: Path, bases: Sequence[Base], *, is_idle: bool) -> None:
     if not is_posix():
         # No workspace can have been made here.
         return
+    collect_in(home, [SnapshotStore.of_base(home, base) for base in bases], is_idle=is_idle)
+
+
+def collect_in(home: Path, stores: Sequence[SnapshotStore], *, is_idle: bool) -> None:
     with objects_lock(home, exclusive=True):
-        for base in bases:
-            store = SnapshotStore.of_base(home, base)
+        for store in stores:
             if not store.directory.is_dir():
                 continue
             if store.git.run("for-each-ref", "--count=1"):

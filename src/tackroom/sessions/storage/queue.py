@@ -11,6 +11,7 @@ A hold keeps a session from running, whether or not it has a job.
 
 import json
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, field
 from functools import cache
@@ -22,16 +23,18 @@ from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.core.config.agent import AgentConfig
 from tackroom.core.errors import StoreError, StoreUnavailable, TackroomError, UsageError
 from tackroom.core.frozen import frozen
-from tackroom.core.messages import Message
+from tackroom.core.messages import Message, without_attachments
 from tackroom.core.workspace import Base
 from tackroom.journal.events import UserSaid
-from tackroom.journal.storage.database import Database, Transaction, prefix_range, retry_while_unavailable
+from tackroom.journal.storage import audit, search
+from tackroom.journal.storage.database import Database, Transaction, placeholders, prefix_range, retry_while_unavailable
 from tackroom.journal.storage.index import KeyTaken
 from tackroom.journal.storage.store import Pack
 
 # What `QueueEntry.of` reads.
 ENTRY_COLUMNS = "jobs.id, jobs.pool, jobs.body, error, is_usage_error, hold, hold_reason, held_by"
-_INSERT = "INSERT INTO jobs (session, id, pool, key, body) VALUES (?, ?, ?, ?, ?)"
+_INSERT = "INSERT INTO jobs (session, id, pool, key, body, start_project, start_agent) VALUES (?, ?, ?, ?, ?, ?, ?)"
+_IN_A_QUERY = 500
 
 
 @frozen
@@ -107,7 +110,12 @@ class QueueEntry:
     @property
     def job(self) -> Job | None:
         """The job that waits to be carried out."""
-        if self.body is None or self.error:
+        return None if self.error else self.submitted
+
+    @property
+    def submitted(self) -> Job | None:
+        """The job, also if a worker has refused it."""
+        if self.body is None:
             return None
         columns = {"session": self.session, "id": self.job_id, "pool": self.pool}
         return _job_adapter().validate_python(json.loads(self.body) | columns)
@@ -158,13 +166,60 @@ class JobQueue:
         found = await self._database.fetch(sql, (session,), retry=True)
         return QueueEntry.of(session, found[0]) if found else QueueEntry(session)
 
-    async def submitted_named(self, prefix: str) -> list[tuple[str, str]]:
-        """The sessions, with their pools, whose ids start so and for which a client's job waits."""
+    async def among(self, sessions: Sequence[str]) -> dict[str, tuple[QueueEntry, float]]:
+        """The entries of those sessions that have a job, each with when its session was asked for, if that is known."""
+        found = {}
+        for start in range(0, len(sessions), _IN_A_QUERY):
+            wanted = sessions[start : start + _IN_A_QUERY]
+            sql = (
+                f"SELECT jobs.session, COALESCE(created, 0), {ENTRY_COLUMNS} FROM jobs "
+                "LEFT JOIN searchable ON searchable.session = jobs.session "
+                f"WHERE body IS NOT NULL AND jobs.session IN ({placeholders(wanted)})"
+            )
+            for session, created, *columns in await self._database.fetch(sql, wanted, retry=True):
+                found[session] = (QueueEntry.of(session, columns), created)
+        return found
+
+    async def not_begun_named(self, prefix: str) -> list[str]:
+        """A few of the sessions that have not begun, and whose ids start so."""
         sql = (
-            "SELECT session, pool FROM jobs WHERE session >= ? AND session < ? AND error IS NULL "
-            "AND NOT EXISTS (SELECT 1 FROM served WHERE served.id = session)"
+            "SELECT session FROM jobs WHERE session >= ? AND session < ? AND start_agent IS NOT NULL "
+            "AND body IS NOT NULL LIMIT 5"
         )
-        return await self._database.fetch(sql, prefix_range(prefix), retry=True)
+        return [name for (name,) in await self._database.fetch(sql, prefix_range(prefix), retry=True)]
+
+    async def cancel_start(self, session: str, by: str) -> bool:
+        """Keep a queued session from beginning. False: it has begun, or was dropped already.
+
+        A client's job is dropped. A server's is held, as the server itself would, so that it stays in its lists.
+        """
+
+        def cancel(transaction: Transaction) -> bool:
+            is_start = "session = ? AND start_agent IS NOT NULL"
+            served = transaction.execute("SELECT project FROM served WHERE id = ?", (session,)).fetchall()
+            if not served:
+                return bool(transaction.execute(f"DELETE FROM jobs WHERE {is_start}", (session,)).rowcount)
+            sql = f"UPDATE jobs SET hold = 'cancelled', hold_reason = NULL, held_by = ? WHERE {is_start}"
+            if not transaction.execute(sql, (by, session)).rowcount:
+                return False
+            audit.write(transaction, by, "session.cancelled", served[0][0], session)
+            return True
+
+        return await self._database.write(cancel)
+
+    async def drop_never_begun(self, refused_before: float | None) -> None:
+        """Delete the tasks of the jobs that were dropped, and the refused jobs that were queued before then."""
+
+        def delete(transaction: Transaction) -> None:
+            old = "SELECT session FROM searchable WHERE created < ?"
+            sql = f"DELETE FROM jobs WHERE error IS NOT NULL AND start_agent IS NOT NULL AND session IN ({old})"
+            transaction.execute(sql, (refused_before or 0,))
+            transaction.execute(
+                "DELETE FROM searchable WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE id = searchable.session) "
+                "AND NOT EXISTS (SELECT 1 FROM jobs WHERE jobs.session = searchable.session)"
+            )
+
+        await self._database.write(delete)
 
     async def finish(self, job: Job) -> bool:
         """Remove a job that no event has carried out. A hold stays. False: the job was already gone."""
@@ -228,24 +283,35 @@ def put(transaction: Transaction, job: Job, *, replace: bool) -> Job | None:
         # A server's keys are unique in `served`.
         key = json.dumps([job.start.project, job.start.config.name, job.start.key])
     body = _job_adapter().dump_json(job, exclude={"session", "id", "pool"}).decode()
-    row = (job.session, job.id, job.pool, key, body)
+    owner = (job.start.project, job.start.config.name) if job.start else (None, None)
+    row = (job.session, job.id, job.pool, key, body, *owner)
     if replace:
         transaction.execute(
             f"{_INSERT} ON CONFLICT (session) DO UPDATE SET id = excluded.id, pool = excluded.pool, "
             "key = excluded.key, body = excluded.body, error = NULL, hold = NULL, hold_reason = NULL, held_by = NULL",
             row,
         )
+        _make_searchable(transaction, job)
         return job
     same = "(session = ? OR key = ?)"
     transaction.execute(
         f"DELETE FROM jobs WHERE (error IS NOT NULL OR pool <> ?) AND {same}", (job.pool, job.session, key)
     )
     if transaction.execute(f"{_INSERT} ON CONFLICT DO NOTHING", row).rowcount:
+        _make_searchable(transaction, job)
         return job
     found = transaction.execute(
         f"SELECT session, {ENTRY_COLUMNS} FROM jobs WHERE {same}", (job.session, key)
     ).fetchall()
     return QueueEntry.of(found[0][0], found[0][1:]).job if found else None
+
+
+def _make_searchable(transaction: Transaction, job: Job) -> None:
+    """A new session may wait long for its journal, or never get one, and must be found all the same."""
+    if job.start and job.message:
+        search.put(
+            transaction, search.Searchable(job.session, time.time(), None, [without_attachments(job.message.text)])
+        )
 
 
 @cache

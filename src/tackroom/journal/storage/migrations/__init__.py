@@ -12,9 +12,10 @@ from tackroom.core.frozen import frozen
 from tackroom.journal.storage.database import Dialect, Transaction
 from tackroom.journal.storage.migrations.format_4 import convert_to_format_4
 from tackroom.journal.storage.migrations.format_7 import convert_to_format_7
+from tackroom.journal.storage.migrations.format_8 import convert_to_format_8
 
 _DIRECTORY = Path(__file__).parent
-_CONVERSIONS = {4: convert_to_format_4, 7: convert_to_format_7}
+_CONVERSIONS = {4: convert_to_format_4, 7: convert_to_format_7, 8: convert_to_format_8}
 
 
 @frozen
