@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -116,6 +116,24 @@ class ResultCache:
         if len(self._results) > _RESULTS_KEPT:
             self._results.popitem(last=False)
         return result
+
+    async def unchanged(self, roots: Sequence[str]) -> dict[str, Result[Any]]:
+        """The results that need no new fold. It takes two queries at most, where `get` takes some for each session."""
+        cached = {root: self._results[root] for root in roots if root in self._results}
+        if not cached:
+            return {}
+        active = [root for root, (_, result) in cached.items() if result.status in ACTIVE]
+        # Before the lengths, or a driver that stopped in between would look as if it had died.
+        held = await self._store.locks.held_among(active) if active else set()
+        lengths = await self._store.index.lengths_of_trees(list(cached))
+        found = {}
+        for root, (length, result) in cached.items():
+            is_running = result.status == "running" and root in held
+            if lengths.get(root) == length and (is_running or result.status not in ACTIVE):
+                found[root] = result
+                if root in self._results:
+                    self._results.move_to_end(root)
+        return found
 
     def state_while_active(self, root: str) -> State | None:
         """The state that `get` last folded, if the session was active then."""

@@ -27,6 +27,7 @@ CostGrouping = Literal["day", "project", "agent", "person", "model", "session"]
 
 # Of one project's sessions that wait to run.
 MOST_QUEUED = 20_000
+_IN_A_QUERY = 500
 _IN = "served.id IN (SELECT id FROM sessions WHERE {})"
 _NOT_REMOVED = "project IN (SELECT name FROM projects WHERE removed = 0)"
 _OWN = "(SELECT status FROM sessions WHERE id = served.id)"
@@ -248,12 +249,15 @@ class SessionRepository(Repository):
         It includes those that are running.
         """
         unfinished = await self._store.index.unfinished(None, None, time.time())
+        places = {session: place for place, session in enumerate(unfinished)}
 
         def read() -> dict[str, str]:
             sql = "SELECT served.id, project FROM served LEFT JOIN jobs ON session = served.id"
             rows = []
-            for session in unfinished:
-                rows += self._database.query(f"{sql} WHERE served.id = ? AND hold IS NULL", (session,))
+            for start in range(0, len(unfinished), _IN_A_QUERY):
+                some = unfinished[start : start + _IN_A_QUERY]
+                found = self._database.query(f"{sql} WHERE served.id IN ({placeholders(some)}) AND hold IS NULL", some)
+                rows += sorted(found, key=lambda row: places[row[0]])
             return dict(rows + self._database.query(f"SELECT served.id, project {_QUEUED} ORDER BY number"))
 
         return await self._database.run(read)

@@ -9,11 +9,11 @@ from tackroom.config.overrides import NO_OVERRIDES, Overrides
 from tackroom.control.auth.rights import Caller, Role
 from tackroom.control.db.sessions import Only, SessionRow
 from tackroom.control.errors import Conflict, Forbidden
-from tackroom.control.paging import Paged, cooperatively
+from tackroom.control.paging import Paged
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.steering import require_may_steer
 from tackroom.control.sessions.indexing import update_index
-from tackroom.control.sessions.results import find_session, latest_result, result_for
+from tackroom.control.sessions.results import find_session, latest_result, result_for, results_for
 from tackroom.control.sessions.statuses import with_statuses
 from tackroom.control.sessions.updating import follow_up
 from tackroom.journal.search import NO_FILTER, SessionFilter
@@ -50,7 +50,7 @@ async def listed(
             caller.visible, room + 1, project=project, wanted=wanted, only=only, below=below, with_removed=with_removed
         )
         rows = found[:room]
-        results = await with_statuses(plane, [await result_for(plane, row) async for row in cooperatively(rows)])
+        results = await with_statuses(plane, [result async for _, result in results_for(plane, rows)])
         # The index cannot know that a change was merged with git until somebody has looked.
         shown += [each for each in results if only != "review" or each.review == "open"]
         if len(found) <= room:

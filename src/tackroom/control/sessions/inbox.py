@@ -7,11 +7,11 @@ from typing import Any
 from tackroom.control.auth.rights import Caller, project_of, scope_of, secrets_of
 from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Forbidden, Hidden, NotFound
-from tackroom.control.paging import Paged, cooperatively, first_page
+from tackroom.control.paging import Paged, first_page
 from tackroom.control.plane import ControlPlane
 from tackroom.control.policy.steering import require_session_rights, require_session_roles
 from tackroom.control.sessions.commands import publish_change
-from tackroom.control.sessions.results import result_for
+from tackroom.control.sessions.results import result_for, results_for
 from tackroom.core.errors import AlreadyAnswered, UsageError
 from tackroom.core.frozen import frozen
 from tackroom.sessions.answers import UserResponse
@@ -51,8 +51,8 @@ async def listed(
         batch = await plane.db.sessions.asking(caller.visible, approving, _AT_A_TIME, project=project, below=below)
         if not batch:
             break
-        async for row in cooperatively(batch):
-            items = await items_of(plane, caller, row)
+        async for row, result in results_for(plane, batch):
+            items = await _items_in(plane, caller, row, result)
             found += [item for item in items if not (last and before and row.id == last.id and item.id <= before)]
             if len(found) > limit:
                 break
@@ -61,7 +61,10 @@ async def listed(
 
 
 async def items_of(plane: ControlPlane, caller: Caller, row: SessionRow) -> list[InboxItem]:
-    result = await result_for(plane, row)
+    return await _items_in(plane, caller, row, await result_for(plane, row))
+
+
+async def _items_in(plane: ControlPlane, caller: Caller, row: SessionRow, result: Result[Any]) -> list[InboxItem]:
     now = timestamp(time.time())
     items = []
     may_view = caller.may("viewer", row.scope)

@@ -1,11 +1,13 @@
 """Finding a served session, and its result: what its journal adds up to, with what the job queue has for it."""
 
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tackroom.control.auth.rights import Caller
 from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Conflict, Hidden, NotFound
+from tackroom.control.paging import cooperatively
 from tackroom.control.plane import ControlPlane
 from tackroom.core.errors import UsageError
 from tackroom.sessions.queries import held_or_ready, result_before_start
@@ -34,7 +36,18 @@ async def result_for(plane: ControlPlane, row: SessionRow, session: str = "") ->
     if session not in ("", row.id):
         return replace(await plane.sessions.get(session), project=row.project)
     # Read after the row: a job leaves the queue only once the journal has what it asked for.
-    result = replace(await _from_journal(plane, row), project=row.project)
+    return _with_queue(row, await _from_journal(plane, row))
+
+
+async def results_for(plane: ControlPlane, rows: Sequence[SessionRow]) -> AsyncIterator[tuple[SessionRow, Result[Any]]]:
+    """As `result_for`, for a page. Each trip to the database waits for a busy server, so it makes few."""
+    unchanged = await plane.results.unchanged([row.id for row in rows if not plane.runs.get(row.id)])
+    async for row in cooperatively(rows):
+        yield row, _with_queue(row, unchanged.get(row.id) or await _from_journal(plane, row))
+
+
+def _with_queue(row: SessionRow, folded: Result[Any]) -> Result[Any]:
+    result = replace(folded, project=row.project)
     if result.status == "running" or not (row.queued.job_id or result.status in ACTIVE):
         return result
     return held_or_ready(result, row.queued.hold)

@@ -71,7 +71,11 @@ async def record_outside_merge(
 async def _statuses_in(
     plane: ControlPlane, project: str, sessions: Sequence[str], patience: float | None
 ) -> dict[str, ChangeStatus | None]:
-    known = {session: await _as_of_journal(plane, session) async for session in cooperatively(sessions)}
+    known = {session: status for session in sessions if (status := _while_running(plane, session))}
+    if stopped := [session for session in sessions if session not in known]:
+        lengths = await plane.store.index.lengths_of_trees(stopped)
+        async for session in cooperatively(stopped):
+            known[session] = await _as_of_journal(plane, session, lengths.get(session, 0))
     open_changes = {session: each for session, each in known.items() if each.follows_target}
     if open_changes and (clone := await clone_of(plane, project)):
         # A journal that has moved may be on a commit that only another machine has fetched so far.
@@ -83,13 +87,16 @@ async def _statuses_in(
     return {session: each.status for session, each in known.items()}
 
 
-async def _as_of_journal(plane: ControlPlane, session: str) -> CachedStatus:
-    """What is known of a change for its journal as that is now. It starts no process."""
+def _while_running(plane: ControlPlane, session: str) -> CachedStatus | None:
     run = plane.runs.get(session)
     state = run.state if run and run.state else plane.results.state_while_active(session)
     if state and state.status == "running":
         return CachedStatus(length=0, status=inspect(state, None).status, follows_target=False)
-    length = await plane.store.index.length_of_tree(session)
+    return None
+
+
+async def _as_of_journal(plane: ControlPlane, session: str, length: int) -> CachedStatus:
+    """What is known of a change for its journal, whose tree has this length. It starts no process."""
     if cached := plane.statuses.get(session, length):
         return cached
     status = inspect((await Journal.open(plane.store, session)).state, None).status

@@ -303,6 +303,14 @@ class Index:
         sql = "SELECT SUM((SELECT MAX(seq) FROM events WHERE session = id)) FROM sessions WHERE id = ? OR root = ?"
         return int((await self._rows(sql, (root, root)))[0][0] or 0)
 
+    async def lengths_of_trees(self, roots: Sequence[str]) -> dict[str, int]:
+        """As `length_of_tree`, for a page of sessions in one query. One that has no journal is left out."""
+        sql = (
+            "SELECT COALESCE(root, id), SUM((SELECT MAX(seq) FROM events WHERE session = id)) FROM sessions "
+            f"WHERE id IN ({placeholders(roots)}) OR root IN ({placeholders(roots)}) GROUP BY 1"
+        )
+        return {root: int(length) for root, length in await self._rows(sql, [*roots, *roots]) if length}
+
     async def requests_named(self, prefix: str, context: str | None = None) -> dict[str, str]:
         """The session of each pending item, open or answered, whose id starts so."""
         in_context, terms = _context_conditions(context, "session")
