@@ -30,8 +30,12 @@ _PROGRAMS = os.pathsep.join(filter(None, _FOLDERS))
 _NUMBERS = itertools.count(1)
 
 
+def find_program(name):
+    return shutil.which(name, path=_PROGRAMS)
+
+
 def program(name):
-    require_service(found := shutil.which(name, path=_PROGRAMS), f"{name}; run .ci/engines")
+    require_service(found := find_program(name), f"{name}; run .ci/engines")
     return found
 
 
@@ -152,11 +156,11 @@ class Fleet:
         self.variables = {"TACKROOM_DATABASE_URL": self.url, "TACKROOM_TEMPORAL_ADDRESS": temporal.address}
         self.variables["TACKROOM_SECRET_KEY"] = "made-up-" * 4
 
-    def worker(self, *flags, env=None, cwd=None):
+    def worker(self, *flags, env=None, cwd=None, command=TACKROOM):
         (folder := self.folder / f"worker{next(_NUMBERS)}").mkdir()
         with (folder / "log").open("w") as log:
             worker = subprocess.Popen(
-                [TACKROOM, "worker", "--json", *flags],
+                [command, "worker", "--json", *flags],
                 cwd=cwd or folder,
                 env=clean_environment(folder) | self.variables | (env or {}),
                 stdin=subprocess.DEVNULL,

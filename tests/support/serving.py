@@ -116,7 +116,7 @@ class Project:
 class Server:
     def __init__(self, folder, *flags, env=None):
         self.folder, self.flags, self.port = folder, [*map(str, flags)], 0
-        self.environment = clean_environment(folder) | (env or {})
+        self.command, self.environment = TACKROOM, clean_environment(folder) | (env or {})
         self.home, self.log, self.link = folder / "tackroom", folder / "server.log", None
         self.http = httpx2.Client(timeout=60, trust_env=False)
 
@@ -124,7 +124,7 @@ class Server:
         """Again, it has the same port."""
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                [TACKROOM, "serve", "--json", "--port", str(self.port), "--rate", "2000", *self.flags],
+                [self.command, "serve", "--json", "--port", str(self.port), "--rate", "2000", *self.flags],
                 cwd=self.folder,
                 env=self.environment,
                 stdin=subprocess.DEVNULL,

@@ -135,6 +135,9 @@ class Postgres(Database):
                 if migration.convert:
                     migration.convert(_Transaction(connection))
                 connection.execute("INSERT INTO migrations VALUES (%s)", (migration.number,))
+            if missing:
+                # A worker that was cut off would otherwise come back, and keep sessions that it cannot write to.
+                connection.execute("UPDATE drivers SET epoch = epoch + 1, holder = NULL WHERE holder IS NOT NULL")
         return int(version) + len(missing)
 
     @contextmanager
