@@ -9,6 +9,7 @@ import crashes
 import growth
 import loop
 import sandbox
+import server
 import tokens
 import writing
 from chart import bar_chart
@@ -22,7 +23,7 @@ async def run(runs: int, chart: Path | None) -> None:
     print_goals(loop.goals_of(results))
     if chart:
         chart.write_text(bar_chart(results, highlighted="tackroom"))
-    for part in (sandbox, growth, writing, tokens):
+    for part in (sandbox, growth, writing, tokens, server):
         print(f"measuring {part.__name__}", file=sys.stderr)
         print_goals(await part.measure(runs))
     print_table(*await crashes.compare())

@@ -3,6 +3,8 @@
 Each running session has a real sandbox. The waiting ones are copies of one real session's events under new ids, since
 starting each would take most of an hour. Each has a task of its own, to search for. A sample of them is approved, and
 must finish.
+
+With `--goal` it measures only how much slower the lists are on PostgreSQL while sessions run, as `goals.py` does.
 """
 
 import argparse
@@ -15,16 +17,23 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from itertools import accumulate
 from pathlib import Path
 from statistics import median, quantiles
 
 import aiohttp
 from fixtures import copies, make_repository
+from goal import Goal, print_goals
 from report import print_table
 
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
 from tackroom.journal.storage.store import Store
+from tackroom.sessions.opening import open_store
 from tackroom.testing import call, reply, say, shell, write_script
+from tests.support import engines
 
 MANIFEST = """
 version: 1
@@ -33,6 +42,9 @@ agents:
   asking: {model: "scripted:asking.json", permissions: {ask: [shell]}}
 """
 WRITE_EVERY, SAMPLE = 10, 20
+LISTS = ["/sessions", "/sessions?only=waiting", "/pending"]
+# For the goal. Fifteen of each list's requests lie above its 95th percentile.
+RUNNING, WAITING, REQUESTS, REPLY_SECONDS = 200, 200, 300, 5
 # Made-up words, of which the n-th is 1/n as common as the first, as in a real language.
 WORDS = [hashlib.sha256(bytes(rank)).hexdigest()[: 4 + rank % 6] for rank in range(20_000)]
 FREQUENCIES = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
@@ -61,8 +73,8 @@ def make_project(folder: Path, steps: int, seconds: float) -> None:
     make_repository(folder, {})
 
 
-async def copy_waiting(home: Path, original: str, count: int) -> None:
-    store, columns = Store(home), "project, agent, starter, request, created"
+async def copy_waiting(home: Path, original: str, count: int, database: str | None = None) -> None:
+    store, columns = open_store(home, database), "project, agent, starter, request, created"
     chance = random.Random(1)
 
     def task() -> str:
@@ -102,14 +114,14 @@ class Api:
                     return ids, delays, json.loads(value)
         raise AssertionError(f"the stream of {session} broke off")
 
-    async def timed(self, paths: list[str], done) -> dict[str, list[float]]:
+    async def timed(self, paths: list[str], done, pause: float = 0.1) -> dict[str, list[float]]:
         times = {path: [] for path in paths}
         while not done(len(times[paths[0]])):
             for path in paths:
                 began = time.perf_counter()
                 await self("GET", path)
                 times[path].append((time.perf_counter() - began) * 1000)
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(pause)
         return times
 
     async def everything(self, path: str) -> list[dict]:
@@ -142,26 +154,90 @@ def percentiles(values: list[float]) -> str:
     return f"{median(values):.0f} / {quantiles(values, n=20)[-1]:.0f}"
 
 
-async def measure(folder: Path, url: str, link: str, server: int, asked: argparse.Namespace) -> None:
+@contextmanager
+def serving(folder: Path, running: int, variables: dict[str, str]) -> Iterator[tuple[dict, int]]:
+    """A server with room for that many sessions: what it says when it starts, and its process's id."""
+    room = [word for flag in ("--concurrency", "--streams") for word in (flag, str(running))]
+    command = [sys.executable, "-m", "tackroom", "serve", "--json", "--port", "0", "--rate", "1000", *room]
+    environment = {name: os.environ[name] for name in ("PATH", "TACKROOM_BWRAP") if name in os.environ}
+    environment |= {"HOME": str(folder), "TACKROOM_HOME": f"{folder}/home", **variables}
+    with (
+        open(folder / "log", "w") as log,
+        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log) as server,
+    ):
+        try:
+            yield json.loads(server.stdout.readline()), server.pid
+        finally:
+            server.terminate()
+
+
+@asynccontextmanager
+async def as_admin(folder: Path, said: dict) -> AsyncIterator[Api]:
     patient = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout()}
-    async with aiohttp.ClientSession(url, **patient) as http:
-        async with http.post("/sign-in/token", json={"link": link}) as answer:
+    async with aiohttp.ClientSession(said["url"], **patient) as http:
+        async with http.post("/sign-in/token", json={"link": said["admin_link"]}) as answer:
             http.headers["Authorization"] = f"Bearer {(await answer.json())['secret']}"
-        api, lists = Api(http), ["/sessions", "/sessions?only=waiting", "/pending"]
+        api = Api(http)
         await api("PUT", "/projects/shop", source=str(folder / "shop"))
+        yield api
+
+
+async def measure(runs: int) -> list[Goal]:
+    """The lists' 95th percentiles on PostgreSQL. That is one run's, since it takes two minutes.
+
+    The server runs the sessions itself, so they share its process and its connections with the requests.
+    """
+    if not (engines.find_program("initdb") and engines.find_program("postgres")):
+        print("The server's lists are skipped, since PostgreSQL is missing. Run .ci/engines.", file=sys.stderr)
+        return []
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        database = stack.enter_context(engines.running_postgres()).new_database()
+        make_project(folder / "shop", 200, REPLY_SECONDS)
+        variables = {"TACKROOM_DATABASE_URL": database, "TACKROOM_SECRET_KEY": "made-up-" * 4}
+        said, _ = stack.enter_context(serving(folder, RUNNING, variables))
+
+        def count(condition: str) -> int:
+            return engines.sql(database, f"SELECT COUNT(*) FROM {condition}")[0][0]
+
+        async with as_admin(folder, said) as api:
+            await api.watch(original := await api.start("asking"), set())
+            await asyncio.to_thread(asyncio.run, copy_waiting(folder / "home", original, WAITING - 1, database))
+            await api("GET", "/sessions?q=index")
+            idle = await api.timed(LISTS, lambda made: made >= REQUESTS, pause=0.01)
+            for _ in range(RUNNING):
+                await api.start("busy")
+            while count("jobs WHERE hold IS NULL"):
+                await asyncio.sleep(1)
+            loaded = await api.timed(LISTS, lambda made: made >= REQUESTS, pause=0.03)
+            assert count("sessions WHERE status = 'running'") == RUNNING, (folder / "log").read_text()[-2000:]
+    return [
+        Goal(
+            f"`{path}` on PostgreSQL with {RUNNING} running, 95th percentile, ms",
+            [quantiles(loaded[path], n=20)[-1]],
+            "The same when idle",
+            [quantiles(idle[path], n=20)[-1]],
+            reach=3,
+        )
+        for path in LISTS
+    ]
+
+
+async def measure_at_scale(folder: Path, said: dict, server: int, asked: argparse.Namespace) -> None:
+    async with as_admin(folder, said) as api:
         for _ in range(50):
             await api.watch(original := await api.start("asking"), set())
-        phases = {"50 wait, none runs": await api.timed(lists, lambda count: count >= 40)}
+        phases = {"50 wait, none runs": await api.timed(LISTS, lambda count: count >= 40)}
         await asyncio.to_thread(asyncio.run, copy_waiting(folder / "home", original, asked.waiting - 50))
         searches = await measure_search(api)
 
         begun, sessions = set(), await asyncio.gather(*(api.start("busy") for _ in range(asked.running)))
         watchers = [asyncio.create_task(api.watch(session, begun)) for session in sessions]
         phases[f"{asked.waiting:,} wait, {asked.running} start at once"] = await api.timed(
-            lists, lambda _: len(begun) == asked.running
+            LISTS, lambda _: len(begun) == asked.running
         )
         full = time.monotonic()
-        loaded = await api.timed(lists, lambda count: any(watcher.done() for watcher in watchers))
+        loaded = await api.timed(LISTS, lambda count: any(watcher.done() for watcher in watchers))
         held = time.monotonic() - full
         phases[f"{asked.waiting:,} wait, {asked.running} run and are watched"] = loaded
         watched = await asyncio.gather(*watchers)
@@ -181,8 +257,8 @@ async def measure(folder: Path, url: str, link: str, server: int, asked: argpars
             assert (await api.watch(item["session"], set()))[2]["changed_files"] == ["log"]
         assert (await api("GET", "/audit/chain"))["intact"]
 
-    rows = [[name, str(len(times[lists[0]])), *map(percentiles, times.values())] for name, times in phases.items()]
-    print_table(["Sessions", "Requests", *(f"`{path}`, ms: median / 95th" for path in lists)], rows)
+    rows = [[name, str(len(times[LISTS[0]])), *map(percentiles, times.values())] for name, times in phases.items()]
+    print_table(["Sessions", "Requests", *(f"`{path}`, ms: median / 95th" for path in LISTS)], rows)
     print_table([f"Among {asked.waiting:,} sessions", "On the first page", "ms: median / 95th", "Ratio"], searches)
     delays = [delay * 1000 for _, each, _ in watched for delay in each]
     peak = Path(f"/proc/{server}/status").read_text().partition("VmHWM:")[2].split()[0]
@@ -197,18 +273,14 @@ def main() -> None:
     parser.add_argument("--waiting", type=int, default=10_000)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--seconds", type=float, default=5, help="How long the scripted model takes over each reply.")
+    parser.add_argument("--goal", action="store_true", help="Measure only the lists on PostgreSQL.")
     asked = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name, open(Path(name, "log"), "w") as log:
+    if asked.goal:
+        print_goals(asyncio.run(measure(1)))
+        return
+    with tempfile.TemporaryDirectory() as name, serving(Path(name), asked.running, {}) as (said, server):
         make_project(Path(name, "shop"), asked.steps, asked.seconds)
-        room = [word for flag in ("--concurrency", "--streams") for word in (flag, str(asked.running))]
-        command = [sys.executable, "-m", "tackroom", "serve", "--json", "--port", "0", "--rate", "1000", *room]
-        environment = {"PATH": os.environ["PATH"], "HOME": name, "TACKROOM_HOME": f"{name}/home"}
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log) as server:
-            try:
-                said = json.loads(server.stdout.readline())
-                asyncio.run(measure(Path(name), said["url"], said["admin_link"], server.pid, asked))
-            finally:
-                server.terminate()
+        asyncio.run(measure_at_scale(Path(name), said, server, asked))
 
 
 if __name__ == "__main__":

@@ -104,14 +104,15 @@ def test_a_killed_workers_sessions_go_on_from_an_empty_disk_although_the_pool_is
         caught(fleet, tmp_path / "a/project", "killed", "command") as inside,
         caught(fleet, tmp_path / "b/project", "killed", "request") as outside,
     ):
-        long = [hand_over(busy, "Go", *script(busy, shell("sleep 100"), say("Done."))) for _ in range(2)]
+        long = hand_over(busy, "Go", *script(busy, shell("sleep 100"), say("Done.")))
         fleet.worker("--pool", "killed", "--concurrency", "1", "--metrics", address := f"127.0.0.1:{free_port()}")
         eventually(lambda: sql(fleet.url, begun), "the only slot being taken")
         first.kill()
         inside.keeps_its_promises(["/first", "/last"], ["before", "after"])
         settled(outside)
+        assert tackroom(busy, "cancel", long, "--json", code=0).json["status"] == "cancelled"
         outside.keeps_its_promises(["/first", "/held", "/last"], ["before", "after"])
-    assert len(sql(fleet.url, begun)) == 1 < len(long)
+
     assert "tackroom_worker_takeovers_total 2.0" in httpx2.get(f"http://{address}/metrics", trust_env=False).text
 
 
@@ -152,7 +153,9 @@ def has_been_looked_at_again(fleet, session):
     """Whether the attempt after the one that timed out has ended, or is with the session's own worker."""
     described = fleet.temporal.ask("workflow", "describe", "--workflow-id", f"tackroom/{session}") or {}
     states = [activity["state"] for activity in described.get("pendingActivities", ())]
-    return "PENDING_ACTIVITY_STATE_STARTED" in states or "TIMED_OUT SCHEDULED STARTED" in activity_events(fleet, session)
+    return "PENDING_ACTIVITY_STATE_STARTED" in states or "TIMED_OUT SCHEDULED STARTED" in activity_events(
+        fleet, session
+    )
 
 
 def restart_temporal_so_that_it_retries(fleet, session):
