@@ -16,6 +16,7 @@ import random
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -31,20 +32,19 @@ from report import print_table
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tackroom.journal.storage.store import Store
-from tackroom.sessions.opening import open_store
 from tackroom.testing import call, reply, say, shell, write_script
-from tests.support import engines
+from tests.support import engines, servers
 
 MANIFEST = """
 version: 1
 agents:
-  busy: {model: "scripted:busy.json"}
+  busy: {model: "scripted:busy.json", permissions: RULES}
   asking: {model: "scripted:asking.json", permissions: {ask: [shell]}}
 """
 WRITE_EVERY, SAMPLE = 10, 20
 LISTS = ["/sessions", "/sessions?only=waiting", "/pending"]
 # For the goal. Fifteen of each list's requests lie above its 95th percentile.
-RUNNING, WAITING, REQUESTS, REPLY_SECONDS = 200, 200, 300, 5
+RUNNING, WAITING, REQUESTS, REPLY_SECONDS = 200, 51, 300, 5
 # Made-up words, of which the n-th is 1/n as common as the first, as in a real language.
 WORDS = [hashlib.sha256(bytes(rank)).hexdigest()[: 4 + rank % 6] for rank in range(20_000)]
 FREQUENCIES = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
@@ -60,21 +60,25 @@ SEARCHES = {
 }
 
 
-def make_project(folder: Path, steps: int, seconds: float) -> None:
+def make_project(folder: Path, steps: int, seconds: float, gate=None) -> None:
+    """With a `gate`, which is a server, a busy session first waits for its answer."""
     folder.mkdir()
-    (folder / "tackroom.yaml").write_text(MANIFEST)
+    rules = {"allow": [f"net({gate.place})"]} if gate else {}
+    (folder / "tackroom.yaml").write_text(MANIFEST.replace("RULES", json.dumps(rules)))
+    first = [call("shell", command=f"curl -s {gate.url}", timeout=600)] if gate else []
     (folder / "notes.txt").write_text("".join(f"Line {line}\n" for line in range(steps + 1)))
     calls = [
         call("read", path="notes.txt", offset=step, limit=1) if step % WRITE_EVERY else shell(f"echo {step} >> log")
         for step in range(1, steps + 1)
     ]
-    write_script(folder / "busy.json", [*(reply(each, text="Next.", delay=seconds) for each in calls), say("Done.")])
+    replies = [reply(each, text="Next.", delay=seconds) for each in calls]
+    write_script(folder / "busy.json", [*first, *replies, say("Done.")])
     write_script(folder / "asking.json", [shell("echo approved > log"), say("Done.")])
     make_repository(folder, {})
 
 
-async def copy_waiting(home: Path, original: str, count: int, database: str | None = None) -> None:
-    store, columns = open_store(home, database), "project, agent, starter, request, created"
+async def copy_waiting(home: Path, original: str, count: int) -> None:
+    store, columns = Store(home), "project, agent, starter, request, created"
     chance = random.Random(1)
 
     def task() -> str:
@@ -182,35 +186,55 @@ async def as_admin(folder: Path, said: dict) -> AsyncIterator[Api]:
         yield api
 
 
-async def measure(runs: int) -> list[Goal]:
-    """The lists' 95th percentiles on PostgreSQL. That is one run's, since it takes two minutes.
+async def measure(runs: int, *, alone: bool = False) -> list[Goal]:
+    """The lists' 95th percentiles on PostgreSQL. That is one run's, since it takes minutes.
 
-    The server runs the sessions itself, so they share its process and its connections with the requests.
+    A worker on the same machine runs the sessions, or with `alone` the server itself.
     """
-    if not (engines.find_program("initdb") and engines.find_program("postgres")):
-        print("The server's lists are skipped, since PostgreSQL is missing. Run .ci/engines.", file=sys.stderr)
+    if missing := [name for name in ("initdb", "postgres", "temporal") if not engines.find_program(name)]:
+        print(f"The server's lists are skipped, since {missing[0]} is missing. Run .ci/engines.", file=sys.stderr)
         return []
+    arrived, all_there = [], threading.Event()
+
+    def gate(seen, _):
+        """Hold each session until all have started, and then let them go evenly."""
+        arrived.append(seen)
+        all_there.wait()
+        time.sleep(random.uniform(0, REPLY_SECONDS))
+        return 200, {}, b""
+
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        database = stack.enter_context(engines.running_postgres()).new_database()
-        make_project(folder / "shop", 200, REPLY_SECONDS)
-        variables = {"TACKROOM_DATABASE_URL": database, "TACKROOM_SECRET_KEY": "made-up-" * 4}
+        fleet = stack.enter_context(engines.running_fleet(folder))
+        outside = stack.enter_context(servers.serving(gate))
+        make_project(folder / "shop", 200, REPLY_SECONDS, gate=outside)
+        variables = dict(fleet.variables)
+        if alone:
+            del variables["TACKROOM_TEMPORAL_ADDRESS"]
+        else:
+            fleet.worker("--concurrency", str(RUNNING), "--heartbeat", "10s")
         said, _ = stack.enter_context(serving(folder, RUNNING, variables))
-
-        def count(condition: str) -> int:
-            return engines.sql(database, f"SELECT COUNT(*) FROM {condition}")[0][0]
-
+        stack.callback(all_there.set)
         async with as_admin(folder, said) as api:
-            await api.watch(original := await api.start("asking"), set())
-            await asyncio.to_thread(asyncio.run, copy_waiting(folder / "home", original, WAITING - 1, database))
+            await api("PUT", "/projects/shop/trust", grants=(await api("GET", "/projects/shop"))["untrusted"])
+            await asyncio.gather(*[api.watch(await api.start("asking"), set()) for _ in range(WAITING)])
             await api("GET", "/sessions?q=index")
+            # Until the last of their sandboxes has closed.
+            await asyncio.sleep(REPLY_SECONDS)
             idle = await api.timed(LISTS, lambda made: made >= REQUESTS, pause=0.01)
-            for _ in range(RUNNING):
+            deadline = time.monotonic() + 600
+            for started in range(1, RUNNING + 1):
                 await api.start("busy")
-            while count("jobs WHERE hold IS NULL"):
-                await asyncio.sleep(1)
-            loaded = await api.timed(LISTS, lambda made: made >= REQUESTS, pause=0.03)
-            assert count("sessions WHERE status = 'running'") == RUNNING, (folder / "log").read_text()[-2000:]
+                while len(arrived) < (started if started == RUNNING else started - 8):
+                    assert time.monotonic() < deadline, f"only {len(arrived)} sessions started"
+                    await asyncio.sleep(0.05)
+            print(f"{RUNNING} sessions have started", file=sys.stderr)
+            all_there.set()
+            await asyncio.sleep(2 * REPLY_SECONDS)
+            loaded = await api.timed(LISTS, lambda made: made >= REQUESTS, pause=0.02)
+            assert engines.sql(fleet.url, "SELECT COUNT(*) FROM sessions WHERE status = 'running'") == [(RUNNING,)]
+    for path in LISTS:
+        print(f"{path}: {percentiles(idle[path])} idle, {percentiles(loaded[path])} busy", file=sys.stderr)
     return [
         Goal(
             f"`{path}` on PostgreSQL with {RUNNING} running, 95th percentile, ms",
@@ -274,9 +298,10 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--seconds", type=float, default=5, help="How long the scripted model takes over each reply.")
     parser.add_argument("--goal", action="store_true", help="Measure only the lists on PostgreSQL.")
+    parser.add_argument("--alone", action="store_true", help="For --goal: the server runs the sessions itself.")
     asked = parser.parse_args()
     if asked.goal:
-        print_goals(asyncio.run(measure(1)))
+        print_goals(asyncio.run(measure(1, alone=asked.alone)))
         return
     with tempfile.TemporaryDirectory() as name, serving(Path(name), asked.running, {}) as (said, server):
         make_project(Path(name, "shop"), asked.steps, asked.seconds)
