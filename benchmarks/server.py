@@ -45,6 +45,8 @@ WRITE_EVERY, SAMPLE = 10, 20
 LISTS = ["/sessions", "/sessions?only=waiting", "/pending"]
 # For the goal. Fifteen of each list's requests lie above its 95th percentile.
 RUNNING, WAITING, REQUESTS, REPLY_SECONDS = 200, 51, 300, 5
+# A machine that is overloaded gets fewer requests.
+LONGEST_SECONDS = 60
 # Made-up words, of which the n-th is 1/n as common as the first, as in a real language.
 WORDS = [hashlib.sha256(bytes(rank)).hexdigest()[: 4 + rank % 6] for rank in range(20_000)]
 FREQUENCIES = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
@@ -231,10 +233,14 @@ async def measure(runs: int, *, alone: bool = False) -> list[Goal]:
             print(f"{RUNNING} sessions have started", file=sys.stderr)
             all_there.set()
             await asyncio.sleep(2 * REPLY_SECONDS)
-            loaded = await api.timed(LISTS, lambda made: made >= REQUESTS, pause=0.02)
+            late = time.monotonic() + LONGEST_SECONDS
+            loaded = await api.timed(LISTS, lambda made: made >= REQUESTS or time.monotonic() > late, pause=0.02)
             assert engines.sql(fleet.url, "SELECT COUNT(*) FROM sessions WHERE status = 'running'") == [(RUNNING,)]
     for path in LISTS:
-        print(f"{path}: {percentiles(idle[path])} idle, {percentiles(loaded[path])} busy", file=sys.stderr)
+        print(
+            f"{path}: {percentiles(idle[path])} idle, {percentiles(loaded[path])} in {len(loaded[path])} busy",
+            file=sys.stderr,
+        )
     return [
         Goal(
             f"`{path}` on PostgreSQL with {RUNNING} running, 95th percentile, ms",

@@ -113,7 +113,10 @@ def test_a_watcher_goes_on_elsewhere_when_its_replica_is_killed_and_a_revoked_ro
     with suppress(httpx2.TransportError):
         for kind, seq, data in ada.events(session):
             ids += [seq] * (kind == "entry")
+            if kind == "entry":
+                listed = other.admin.get("/sessions", project=project.name)["items"]
             if data.get("kind") == "call_started":
+                assert [(each["status"], each["steps"]) for each in listed] == [("running", 1)]
                 one.stop(signal.SIGKILL)
     other.revoke(ada, "operator")
     stopped = other.admin.at_rest(session)

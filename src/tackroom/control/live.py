@@ -14,7 +14,7 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.queries import current_result
-from tackroom.sessions.result import ACTIVE, Result
+from tackroom.sessions.result import ACTIVE, Result, result_of
 
 _RESULTS_KEPT = 2000
 _JOURNALS_KEPT = 500
@@ -117,8 +117,11 @@ class ResultCache:
             self._results.popitem(last=False)
         return result
 
-    async def unchanged(self, roots: Sequence[str]) -> dict[str, Result[Any]]:
-        """The results that need no new fold. It takes two queries at most, where `get` takes some for each session."""
+    async def at_once(self, roots: Sequence[str]) -> dict[str, Result[Any]]:
+        """Those results of a page that a few queries give, where `get` takes some for each session.
+
+        They are of the sessions that have not moved, and of those that are still running.
+        """
         cached = {root: self._results[root] for root in roots if root in self._results}
         if not cached:
             return {}
@@ -133,7 +136,24 @@ class ResultCache:
                 found[root] = result
                 if root in self._results:
                     self._results.move_to_end(root)
+        for root, result in (await self._still_running(held - found.keys())).items():
+            self._results[root] = lengths.get(root, 0), result
+            found[root] = result
         return found
+
+    async def _still_running(self, held: set[str]) -> dict[str, Result[Any]]:
+        places = {root: self._journals[root].head.seq for root in held if root in self._journals}
+        for root, row in await self._store.read_each(places):
+            # Another request may have taken the journal meanwhile, or folded these rows.
+            if (journal := self._journals.get(root)) and row.seq == journal.head.seq + 1:
+                journal.fold_row(row)
+        states = [self._journals[root].state for root in places if root in self._journals]
+        return {
+            state.id: result_of(state, driven=True)
+            for state in states
+            # A parent's result depends on its children's.
+            if state.status == "running" and not state.tree.children
+        }
 
     def state_while_active(self, root: str) -> State | None:
         """The state that `get` last folded, if the session was active then."""

@@ -41,9 +41,9 @@ async def result_for(plane: ControlPlane, row: SessionRow, session: str = "") ->
 
 async def results_for(plane: ControlPlane, rows: Sequence[SessionRow]) -> AsyncIterator[tuple[SessionRow, Result[Any]]]:
     """As `result_for`, for a page. Each trip to the database waits for a busy server, so it makes few."""
-    unchanged = await plane.results.unchanged([row.id for row in rows if not plane.runs.get(row.id)])
+    known = await plane.results.at_once([row.id for row in rows if not plane.runs.get(row.id)])
     async for row in cooperatively(rows):
-        yield row, _with_queue(row, unchanged.get(row.id) or await _from_journal(plane, row))
+        yield row, _with_queue(row, known.get(row.id) or await _from_journal(plane, row))
 
 
 def _with_queue(row: SessionRow, folded: Result[Any]) -> Result[Any]:

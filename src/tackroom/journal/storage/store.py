@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
@@ -102,15 +102,28 @@ class Store:
     async def read(self, session: str, after: int = 0, limit: int = 2**62) -> list[Row]:
         def rows() -> list[Row]:
             sql = "SELECT seq, body, hash FROM events WHERE session = ? AND seq > ? ORDER BY seq LIMIT ?"
-            found = self.database.query(sql, (session, after, limit))
-            named = [blob_names(body) for _, body, _ in found]
-            blobs = self._blobs([name for names in named for name in names])
-            return [
-                Row(seq, body, hash.hex(), {name: blobs[name] for name in names if name in blobs})
-                for (seq, body, hash), names in zip(found, named, strict=True)
-            ]
+            return self._with_blobs(self.database.query(sql, (session, after, limit)))
 
         return await self.database.run_with_retry(rows)
+
+    async def read_each(self, after: Mapping[str, int]) -> list[tuple[str, Row]]:
+        """The rows of a page of sessions, each after its own place, in one query."""
+
+        def rows() -> list[tuple[str, Row]]:
+            condition = " OR ".join(["session = ? AND seq > ?"] * len(after))
+            sql = f"SELECT session, seq, body, hash FROM events WHERE {condition} ORDER BY session, seq"
+            found = self.database.query(sql, [value for pair in after.items() for value in pair])
+            return list(zip([row[0] for row in found], self._with_blobs([row[1:] for row in found]), strict=True))
+
+        return await self.database.run_with_retry(rows) if after else []
+
+    def _with_blobs(self, found: Sequence[tuple[int, str, bytes]]) -> list[Row]:
+        named = [blob_names(body) for _, body, _ in found]
+        blobs = self._blobs([name for names in named for name in names])
+        return [
+            Row(seq, body, hash.hex(), {name: blobs[name] for name in names if name in blobs})
+            for (seq, body, hash), names in zip(found, named, strict=True)
+        ]
 
     def _blobs(self, names: list[str]) -> dict[str, str]:
         found = []
