@@ -3,6 +3,8 @@
 Each running session has a real sandbox. The waiting ones are copies of one real session's events under new ids, since
 starting each would take most of an hour. Each has a task of its own, to search for. A sample of them is approved, and
 must finish.
+
+With `--goal` it measures only how much slower the lists are on PostgreSQL while sessions run, as `goals.py` does.
 """
 
 import argparse
@@ -14,25 +16,37 @@ import random
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from itertools import accumulate
 from pathlib import Path
 from statistics import median, quantiles
 
 import aiohttp
 from fixtures import copies, make_repository
+from goal import Goal, print_goals
 from report import print_table
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tackroom.journal.storage.store import Store
 from tackroom.testing import call, reply, say, shell, write_script
+from tests.support import engines, servers
 
 MANIFEST = """
 version: 1
 agents:
-  busy: {model: "scripted:busy.json"}
+  busy: {model: "scripted:busy.json", permissions: RULES}
   asking: {model: "scripted:asking.json", permissions: {ask: [shell]}}
 """
 WRITE_EVERY, SAMPLE = 10, 20
+LISTS = ["/sessions", "/sessions?only=waiting", "/pending"]
+# For the goal. Fifteen of each list's requests lie above its 95th percentile.
+RUNNING, WAITING, REQUESTS, REPLY_SECONDS = 200, 51, 300, 5
+# A machine that is overloaded gets fewer requests.
+LONGEST_SECONDS = 60
 # Made-up words, of which the n-th is 1/n as common as the first, as in a real language.
 WORDS = [hashlib.sha256(bytes(rank)).hexdigest()[: 4 + rank % 6] for rank in range(20_000)]
 FREQUENCIES = list(accumulate(1 / rank for rank in range(1, len(WORDS) + 1)))
@@ -48,15 +62,19 @@ SEARCHES = {
 }
 
 
-def make_project(folder: Path, steps: int, seconds: float) -> None:
+def make_project(folder: Path, steps: int, seconds: float, gate=None) -> None:
+    """With a `gate`, which is a server, a busy session first waits for its answer."""
     folder.mkdir()
-    (folder / "tackroom.yaml").write_text(MANIFEST)
+    rules = {"allow": [f"net({gate.place})"]} if gate else {}
+    (folder / "tackroom.yaml").write_text(MANIFEST.replace("RULES", json.dumps(rules)))
+    first = [call("shell", command=f"curl -s {gate.url}", timeout=600)] if gate else []
     (folder / "notes.txt").write_text("".join(f"Line {line}\n" for line in range(steps + 1)))
     calls = [
         call("read", path="notes.txt", offset=step, limit=1) if step % WRITE_EVERY else shell(f"echo {step} >> log")
         for step in range(1, steps + 1)
     ]
-    write_script(folder / "busy.json", [*(reply(each, text="Next.", delay=seconds) for each in calls), say("Done.")])
+    replies = [reply(each, text="Next.", delay=seconds) for each in calls]
+    write_script(folder / "busy.json", [*first, *replies, say("Done.")])
     write_script(folder / "asking.json", [shell("echo approved > log"), say("Done.")])
     make_repository(folder, {})
 
@@ -102,14 +120,14 @@ class Api:
                     return ids, delays, json.loads(value)
         raise AssertionError(f"the stream of {session} broke off")
 
-    async def timed(self, paths: list[str], done) -> dict[str, list[float]]:
+    async def timed(self, paths: list[str], done, pause: float = 0.1) -> dict[str, list[float]]:
         times = {path: [] for path in paths}
         while not done(len(times[paths[0]])):
             for path in paths:
                 began = time.perf_counter()
                 await self("GET", path)
                 times[path].append((time.perf_counter() - began) * 1000)
-                await asyncio.sleep(0.1)
+                await asyncio.sleep(pause)
         return times
 
     async def everything(self, path: str) -> list[dict]:
@@ -142,26 +160,114 @@ def percentiles(values: list[float]) -> str:
     return f"{median(values):.0f} / {quantiles(values, n=20)[-1]:.0f}"
 
 
-async def measure(folder: Path, url: str, link: str, server: int, asked: argparse.Namespace) -> None:
+@contextmanager
+def serving(folder: Path, running: int, variables: dict[str, str]) -> Iterator[tuple[dict, int]]:
+    """A server with room for that many sessions: what it says when it starts, and its process's id."""
+    room = [word for flag in ("--concurrency", "--streams") for word in (flag, str(running))]
+    command = [sys.executable, "-m", "tackroom", "serve", "--json", "--port", "0", "--rate", "1000", *room]
+    environment = {name: os.environ[name] for name in ("PATH", "TACKROOM_BWRAP") if name in os.environ}
+    environment |= {"HOME": str(folder), "TACKROOM_HOME": f"{folder}/home", **variables}
+    with (
+        open(folder / "log", "w") as log,
+        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log) as server,
+    ):
+        try:
+            yield json.loads(server.stdout.readline()), server.pid
+        finally:
+            server.terminate()
+
+
+@asynccontextmanager
+async def as_admin(folder: Path, said: dict) -> AsyncIterator[Api]:
     patient = {"connector": aiohttp.TCPConnector(limit=0), "timeout": aiohttp.ClientTimeout()}
-    async with aiohttp.ClientSession(url, **patient) as http:
-        async with http.post("/sign-in/token", json={"link": link}) as answer:
+    async with aiohttp.ClientSession(said["url"], **patient) as http:
+        async with http.post("/sign-in/token", json={"link": said["admin_link"]}) as answer:
             http.headers["Authorization"] = f"Bearer {(await answer.json())['secret']}"
-        api, lists = Api(http), ["/sessions", "/sessions?only=waiting", "/pending"]
+        api = Api(http)
         await api("PUT", "/projects/shop", source=str(folder / "shop"))
+        yield api
+
+
+async def measure(runs: int, *, alone: bool = False) -> list[Goal]:
+    """The lists' 95th percentiles on PostgreSQL. That is one run's, since it takes minutes.
+
+    A worker on the same machine runs the sessions, or with `alone` the server itself.
+    """
+    if missing := [name for name in ("initdb", "postgres", "temporal") if not engines.find_program(name)]:
+        print(f"The server's lists are skipped, since {missing[0]} is missing. Run .ci/engines.", file=sys.stderr)
+        return []
+    arrived, all_there = [], threading.Event()
+
+    def gate(seen, _):
+        """Hold each session until all have started, and then let them go evenly."""
+        arrived.append(seen)
+        all_there.wait()
+        time.sleep(random.uniform(0, REPLY_SECONDS))
+        return 200, {}, b""
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        fleet = stack.enter_context(engines.running_fleet(folder))
+        outside = stack.enter_context(servers.serving(gate))
+        make_project(folder / "shop", 200, REPLY_SECONDS, gate=outside)
+        variables = dict(fleet.variables)
+        if alone:
+            del variables["TACKROOM_TEMPORAL_ADDRESS"]
+        else:
+            fleet.worker("--concurrency", str(RUNNING), "--heartbeat", "10s")
+        said, _ = stack.enter_context(serving(folder, RUNNING, variables))
+        stack.callback(all_there.set)
+        async with as_admin(folder, said) as api:
+            await api("PUT", "/projects/shop/trust", grants=(await api("GET", "/projects/shop"))["untrusted"])
+            await asyncio.gather(*[api.watch(await api.start("asking"), set()) for _ in range(WAITING)])
+            await api("GET", "/sessions?q=index")
+            # Until the last of their sandboxes has closed.
+            await asyncio.sleep(REPLY_SECONDS)
+            idle = await api.timed(LISTS, lambda made: made >= REQUESTS, pause=0.01)
+            deadline = time.monotonic() + 600
+            for started in range(1, RUNNING + 1):
+                await api.start("busy")
+                while len(arrived) < (started if started == RUNNING else started - 8):
+                    assert time.monotonic() < deadline, f"only {len(arrived)} sessions started"
+                    await asyncio.sleep(0.05)
+            print(f"{RUNNING} sessions have started", file=sys.stderr)
+            all_there.set()
+            await asyncio.sleep(2 * REPLY_SECONDS)
+            late = time.monotonic() + LONGEST_SECONDS
+            loaded = await api.timed(LISTS, lambda made: made >= REQUESTS or time.monotonic() > late, pause=0.02)
+            assert engines.sql(fleet.url, "SELECT COUNT(*) FROM sessions WHERE status = 'running'") == [(RUNNING,)]
+    for path in LISTS:
+        print(
+            f"{path}: {percentiles(idle[path])} idle, {percentiles(loaded[path])} in {len(loaded[path])} busy",
+            file=sys.stderr,
+        )
+    return [
+        Goal(
+            f"`{path}` on PostgreSQL with {RUNNING} running, 95th percentile, ms",
+            [quantiles(loaded[path], n=20)[-1]],
+            "The same when idle",
+            [quantiles(idle[path], n=20)[-1]],
+            reach=3,
+        )
+        for path in LISTS
+    ]
+
+
+async def measure_at_scale(folder: Path, said: dict, server: int, asked: argparse.Namespace) -> None:
+    async with as_admin(folder, said) as api:
         for _ in range(50):
             await api.watch(original := await api.start("asking"), set())
-        phases = {"50 wait, none runs": await api.timed(lists, lambda count: count >= 40)}
+        phases = {"50 wait, none runs": await api.timed(LISTS, lambda count: count >= 40)}
         await asyncio.to_thread(asyncio.run, copy_waiting(folder / "home", original, asked.waiting - 50))
         searches = await measure_search(api)
 
         begun, sessions = set(), await asyncio.gather(*(api.start("busy") for _ in range(asked.running)))
         watchers = [asyncio.create_task(api.watch(session, begun)) for session in sessions]
         phases[f"{asked.waiting:,} wait, {asked.running} start at once"] = await api.timed(
-            lists, lambda _: len(begun) == asked.running
+            LISTS, lambda _: len(begun) == asked.running
         )
         full = time.monotonic()
-        loaded = await api.timed(lists, lambda count: any(watcher.done() for watcher in watchers))
+        loaded = await api.timed(LISTS, lambda count: any(watcher.done() for watcher in watchers))
         held = time.monotonic() - full
         phases[f"{asked.waiting:,} wait, {asked.running} run and are watched"] = loaded
         watched = await asyncio.gather(*watchers)
@@ -181,8 +287,8 @@ async def measure(folder: Path, url: str, link: str, server: int, asked: argpars
             assert (await api.watch(item["session"], set()))[2]["changed_files"] == ["log"]
         assert (await api("GET", "/audit/chain"))["intact"]
 
-    rows = [[name, str(len(times[lists[0]])), *map(percentiles, times.values())] for name, times in phases.items()]
-    print_table(["Sessions", "Requests", *(f"`{path}`, ms: median / 95th" for path in lists)], rows)
+    rows = [[name, str(len(times[LISTS[0]])), *map(percentiles, times.values())] for name, times in phases.items()]
+    print_table(["Sessions", "Requests", *(f"`{path}`, ms: median / 95th" for path in LISTS)], rows)
     print_table([f"Among {asked.waiting:,} sessions", "On the first page", "ms: median / 95th", "Ratio"], searches)
     delays = [delay * 1000 for _, each, _ in watched for delay in each]
     peak = Path(f"/proc/{server}/status").read_text().partition("VmHWM:")[2].split()[0]
@@ -197,18 +303,15 @@ def main() -> None:
     parser.add_argument("--waiting", type=int, default=10_000)
     parser.add_argument("--steps", type=int, default=30)
     parser.add_argument("--seconds", type=float, default=5, help="How long the scripted model takes over each reply.")
+    parser.add_argument("--goal", action="store_true", help="Measure only the lists on PostgreSQL.")
+    parser.add_argument("--alone", action="store_true", help="For --goal: the server runs the sessions itself.")
     asked = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name, open(Path(name, "log"), "w") as log:
+    if asked.goal:
+        print_goals(asyncio.run(measure(1, alone=asked.alone)))
+        return
+    with tempfile.TemporaryDirectory() as name, serving(Path(name), asked.running, {}) as (said, server):
         make_project(Path(name, "shop"), asked.steps, asked.seconds)
-        room = [word for flag in ("--concurrency", "--streams") for word in (flag, str(asked.running))]
-        command = [sys.executable, "-m", "tackroom", "serve", "--json", "--port", "0", "--rate", "1000", *room]
-        environment = {"PATH": os.environ["PATH"], "HOME": name, "TACKROOM_HOME": f"{name}/home"}
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=log) as server:
-            try:
-                said = json.loads(server.stdout.readline())
-                asyncio.run(measure(Path(name), said["url"], said["admin_link"], server.pid, asked))
-            finally:
-                server.terminate()
+        asyncio.run(measure_at_scale(Path(name), said, server, asked))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +14,7 @@ from tackroom.journal.log import Journal
 from tackroom.journal.state.session import State
 from tackroom.journal.storage.store import Store
 from tackroom.sessions.queries import current_result
-from tackroom.sessions.result import ACTIVE, Result
+from tackroom.sessions.result import ACTIVE, Result, result_of
 
 _RESULTS_KEPT = 2000
 _JOURNALS_KEPT = 500
@@ -116,6 +116,44 @@ class ResultCache:
         if len(self._results) > _RESULTS_KEPT:
             self._results.popitem(last=False)
         return result
+
+    async def at_once(self, roots: Sequence[str]) -> dict[str, Result[Any]]:
+        """Those results of a page that a few queries give, where `get` takes some for each session.
+
+        They are of the sessions that have not moved, and of those that are still running.
+        """
+        cached = {root: self._results[root] for root in roots if root in self._results}
+        if not cached:
+            return {}
+        active = [root for root, (_, result) in cached.items() if result.status in ACTIVE]
+        # Before the lengths, or a driver that stopped in between would look as if it had died.
+        held = await self._store.locks.held_among(active) if active else set()
+        lengths = await self._store.index.lengths_of_trees(list(cached))
+        found = {}
+        for root, (length, result) in cached.items():
+            is_running = result.status == "running" and root in held
+            if lengths.get(root) == length and (is_running or result.status not in ACTIVE):
+                found[root] = result
+                if root in self._results:
+                    self._results.move_to_end(root)
+        for root, result in (await self._still_running(held - found.keys())).items():
+            self._results[root] = lengths.get(root, 0), result
+            found[root] = result
+        return found
+
+    async def _still_running(self, held: set[str]) -> dict[str, Result[Any]]:
+        places = {root: self._journals[root].head.seq for root in held if root in self._journals}
+        for root, row in await self._store.read_each(places):
+            # Another request may have taken the journal meanwhile, or folded these rows.
+            if (journal := self._journals.get(root)) and row.seq == journal.head.seq + 1:
+                journal.fold_row(row)
+        states = [self._journals[root].state for root in places if root in self._journals]
+        return {
+            state.id: result_of(state, driven=True)
+            for state in states
+            # A parent's result depends on its children's.
+            if state.status == "running" and not state.tree.children
+        }
 
     def state_while_active(self, root: str) -> State | None:
         """The state that `get` last folded, if the session was active then."""

@@ -1,16 +1,16 @@
 """Finding a served session, and its result: what its journal adds up to, with what the job queue has for it."""
 
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from tackroom.control.auth.rights import Caller
 from tackroom.control.db.sessions import SessionRow
 from tackroom.control.errors import Conflict, Hidden, NotFound
+from tackroom.control.paging import cooperatively
 from tackroom.control.plane import ControlPlane
 from tackroom.core.errors import UsageError
-from tackroom.core.model import Prompt
-from tackroom.journal.events import Entry, Started
-from tackroom.journal.state import fold
+from tackroom.sessions.queries import held_or_ready, result_before_start
 from tackroom.sessions.result import ACTIVE, Result, result_of
 
 
@@ -36,13 +36,21 @@ async def result_for(plane: ControlPlane, row: SessionRow, session: str = "") ->
     if session not in ("", row.id):
         return replace(await plane.sessions.get(session), project=row.project)
     # Read after the row: a job leaves the queue only once the journal has what it asked for.
-    result = replace(await _from_journal(plane, row), project=row.project)
+    return _with_queue(row, await _from_journal(plane, row))
+
+
+async def results_for(plane: ControlPlane, rows: Sequence[SessionRow]) -> AsyncIterator[tuple[SessionRow, Result[Any]]]:
+    """As `result_for`, for a page. Each trip to the database waits for a busy server, so it makes few."""
+    known = await plane.results.at_once([row.id for row in rows if not plane.runs.get(row.id)])
+    async for row in cooperatively(rows):
+        yield row, _with_queue(row, known.get(row.id) or await _from_journal(plane, row))
+
+
+def _with_queue(row: SessionRow, folded: Result[Any]) -> Result[Any]:
+    result = replace(folded, project=row.project)
     if result.status == "running" or not (row.queued.job_id or result.status in ACTIVE):
         return result
-    if hold := row.queued.hold:
-        reason = "revoked" if hold.status == "paused" else None
-        return replace(result, status=hold.status, reason=reason, error=hold.reason)
-    return replace(result, status="ready", reason=None, error=None, verdict=None)
+    return held_or_ready(result, row.queued.hold)
 
 
 async def latest_result(plane: ControlPlane, root: str, session: str = "") -> Result[Any]:
@@ -62,7 +70,4 @@ def _not_begun(row: SessionRow) -> Result[Any]:
     job = row.queued.job
     if not (job and job.start and job.message):
         raise Conflict(f"Session {row.id} has just been pruned.")
-    started = Started(job.start.config, Prompt("", "", ()), row.project, key=row.key)
-    state = fold.begin(row.id, Entry(1, row.created, started, ""))
-    fold.apply(state, Entry(2, row.created, job.message, ""))
-    return result_of(state, driven=False)
+    return result_before_start(job, row.created)
