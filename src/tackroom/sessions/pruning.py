@@ -14,6 +14,7 @@ from tackroom.runtime import safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import garbage_collection
 from tackroom.runtime.workspace.lifecycle import discard_abandoned, release_workspace
+from tackroom.runtime.workspace.overlay import checkouts
 from tackroom.sessions.assembly.guest_install import drop_unused
 from tackroom.sessions.assembly.idle import free_checkout
 from tackroom.sessions.queries import current_result
@@ -78,6 +79,8 @@ async def prune(store: Store, *, older_than: float | None, max_size: int | None,
             done.kept[session] = f"it cannot be read: {error}"
     if not dry_run:
         await JobQueue(store.database).drop_never_begun(None if older_than is None else began - older_than)
+        if older_than is not None:
+            await off_loop(lambda: checkouts.remove_old(store.home, older_than))
         if store.shared:
             await drop_unused_packs(store.shared)
     if done.removed and not dry_run:

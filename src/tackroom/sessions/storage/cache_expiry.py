@@ -20,6 +20,7 @@ from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import garbage_collection
 from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_lock
 from tackroom.runtime.workspace.lifecycle import discard_abandoned
+from tackroom.runtime.workspace.overlay import checkouts
 from tackroom.sessions.assembly.guest_install import drop_unused
 from tackroom.sessions.storage.snapshot_packs import USE_MARKS
 
@@ -115,7 +116,8 @@ def _last_used(home: Path, root: str) -> float:
 
 
 def _expire_shared(home: Path, before: float) -> None:
-    """What sessions share: the results of `setup` and of checks, and the views of each project's history."""
+    """What sessions share: checkouts, the results of `setup` and of checks, and the views of each project's history."""
+    checkouts.remove_old(home, time.time() - before)
     for directory in (home / "work/setup", home / "work/checks"):
         # A name with a suffix is a lock, a draft or a short list.
         expiry.expire(directory, (entry for entry in directory.glob("[!.]*") if not entry.suffix), before)
