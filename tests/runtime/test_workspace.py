@@ -40,7 +40,9 @@ async def test_each_snapshot_restores_exactly_and_its_branch_holds_what_git_add_
         branch = await workspace.publish(snapshot, CommitText(answers=("Step",)), branch)
         copy = tmp_path / str(number)
         with await archive_of(workspace) as archive:
-            archive.extractall(copy, filter="fully_trusted")
+            archive.extractall(
+                copy, filter=lambda member, _: member.replace(uid=None, gid=None, uname=None, gname=None)
+            )
         git(make_repository(copy), "add", "-A")
         assert git(repository, "rev-parse", f"{branch.name}^{{tree}}") == git(copy, "write-tree"), command
     for snapshot, expected in (*reversed(states), *states, states[0], states[-1]):
