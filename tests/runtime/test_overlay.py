@@ -8,10 +8,11 @@ import shutil
 import pytest
 
 from tackroom.core.errors import UsageError
-from tackroom.core.grants import Grants, SetupStep
+from tackroom.core.grants import Grants, Mount, SetupStep
 from tackroom.core.workspace import CommitPlan
 from tackroom.runtime.git import garbage_collection
 from tackroom.runtime.git.garbage_collection import size_of
+from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.workspace.overlay import checkouts, choice
 from tackroom.testing import say, shell
 from tests.runtime.helpers import seen, sh, step
@@ -146,7 +147,7 @@ async def test_a_later_commit_uses_the_same_checkout_and_shows_nothing_of_the_ea
     write_files(project, {"node_modules/left-pad.js": "installed"})
     later = await workspaces.create(project)
     assert (len(shared(home)), await seen(later)) == (1, contents(project))
-    assert await sh(later, "git status --short; ls -d l* 2>/dev/null; true") == ""
+    assert await sh(later, "grep -rl leaked .git; git status --short; ls -d l* 2>/dev/null; true") == ""
     assert await later.snapshot("nothing") is None
 
 
@@ -243,6 +244,39 @@ async def test_git_can_move_a_directory_of_the_checkout(workspaces, project):
     ]
 
 
+async def test_git_works_under_a_wrapper_and_with_no_path(workspaces, project):
+    workspace = await workspaces.create(project)
+    wrapper = r"""printf '#!/bin/sh\n[ -z "$SEEN" ] && SEEN=1 exec %s "$@"' "$(command -v git)" > /tmp/git"""
+    await sh(workspace, f"{wrapper}; chmod +x /tmp/git")
+    assert await sh(workspace, "for path in /tmp:$PATH /tmp; do PATH=$path git log --format=%s; done") == "Start\n" * 2
+
+
+async def test_a_checks_sandbox_that_starts_again_has_let_go_of_its_first_mount(workspaces, project):
+    workspace = await workspaces.create(project)
+    async with workspace.clones.open(workspace.base.snapshot, CommitPlan(workspace.base.snapshot), bool) as clone:
+        await sh(clone.sandbox, "rm x")
+        await clone.sandbox.close()
+        device = await sh(clone.sandbox, "test ! -e x && stat -c %d .")
+        with clone.layer.writing(()) as mounted:
+            assert mounted.stat().st_dev == int(device)
+
+
+async def test_what_another_session_built_in_a_writable_mount_is_not_newer_than_the_sources(
+    workspaces, project, tmp_path, monkeypatch
+):
+    del os.environ["TACKROOM_WORKSPACE"]
+    monkeypatch.setattr(choice, "MIN_FILES", 1)
+    (tmp_path / "build").mkdir()
+    grants = Grants(mounts=(Mount(str(tmp_path / "build"), "/mnt/build", writable=True),))
+    await sh(await workspaces.create(project, grants=grants), "echo edited > x; cp x /mnt/build/product")
+    await sh(await workspaces.create(project, grants=grants), "test ! /mnt/build/product -nt x")
+
+
+async def test_a_pattern_that_was_pasted_with_a_no_break_space_hides_its_file(workspaces, project):
+    workspace = await workspaces.create(project, grants=Grants(unreadable=("a/secret.key\u00a0",)))
+    assert await sh(workspace, "ls a; git ls-files 'a/*.key'") == "b\nx\ny\n"
+
+
 def test_a_check_that_renames_a_tracked_directory_is_judged_on_a_copy(project):
     check = """python3 -c 'import os; os.rename("a", "aside"); os.rename("aside", "a")'"""
     agent, _ = scripted(shell("echo more >> x"), say("Done."), repo=project, checks=[check])
@@ -268,3 +302,36 @@ async def test_a_bubblewrap_without_overlays_gets_a_copy(workspaces, project, tm
     os.environ["TACKROOM_BWRAP"] = str(write_files(tmp_path, {"bwrap": old}) / "bwrap")
     workspace = await workspaces.create(project)
     assert (await is_overlay(workspace), await seen(workspace)) == (False, contents(project))
+
+
+@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
+async def test_a_session_and_its_checks_convert_the_files_that_a_clone_does(workspaces, tmp_path, algorithm):
+    project = tmp_path / "converted"
+    git(tmp_path, "init", "-q", f"--object-format={algorithm}", str(project))
+    rules = (
+        '"with space.txt" eol=crlf\n[Bb]uild.* eol=crlf\n!negative eol=crlf\n/top ident\ndeep/**/*.cmd\teol=crlf\r\n'
+    )
+    names = ["with space.txt", "Build.x", "negative", "top", "a/top", "deep/er/a.cmd", "a/one.bat", "a/b/two.bat", "m"]
+    files = {".gitattributes": rules, "a/.gitattributes": "*.bat eol=crlf", "a/b/.gitattributes": "*.bat eol=lf\n"}
+    commit(project, files | dict.fromkeys(names, "$Id$\n"))
+    git(tmp_path, "clone", "-q", str(project), "before")
+    workspace = await workspaces.create(project)
+    assert await seen(workspace) == contents(tmp_path / "before")
+    snapshot = await step(workspace, r"printf '[attr]dos eol=crlf\nm dos\n' >> .gitattributes; rm a/b/.gitattributes")
+    async with workspace.clones.open(snapshot, CommitPlan(workspace.base.snapshot), bool) as clone:
+        shown = await sh(clone.sandbox, "git diff-index --quiet HEAD 2>/dev/null && cat m a/b/two.bat a/one.bat a/top")
+        assert shown == "$Id$\r\n" * 3 + "$Id$\n"
+
+
+async def test_a_file_that_a_later_commit_converts_is_not_modified(workspaces, project):
+    commit(project, FILLER)
+    await workspaces.create(project)
+    commit(project, {".gitattributes": "/x eol=crlf\n"})
+    assert await sh(await workspaces.create(project), "git status --short; cat x") == "x\r\n"
+
+
+async def test_removing_a_file_from_a_tree_spares_a_directory_of_that_name(workspaces, project, home):
+    base = (await workspaces.create(project)).base
+    store = SnapshotStore.existing(home, base)
+    tree = store.with_blobs(base.snapshot.tree, {b"a": None, b"x": None})
+    assert store.differing(base.snapshot.tree, tree) == [b"x"]

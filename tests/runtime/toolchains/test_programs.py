@@ -54,6 +54,13 @@ def test_uv_runs_in_the_users_environment_without_building_the_project_again(uv)
     assert (done.out, done.err) == ("Hello from shop!\n", "")
 
 
+def test_a_check_on_a_shared_checkout_finds_the_project_built_and_no_file_modified(uv):
+    os.environ["TACKROOM_WORKSPACE"] = "overlay"
+    check = 'git diff-index --exit-code HEAD && test "$(uv run shop 2>&1)" = "Hello from shop!"'
+    agent, _ = scripted(shell("touch src/shop/new.py"), say("Ok."), repo=uv, checks=[check], revisions=0)
+    assert agent.run("Go").verdict == "accepted"
+
+
 def test_a_package_that_uv_adds_or_removes_reaches_the_checks(uv):
     def verdict(command):
         agent, _ = scripted(shell(command), say("Ok."), repo=uv, checks=["python -c 'import greeting'"], revisions=0)

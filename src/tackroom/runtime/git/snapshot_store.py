@@ -76,8 +76,11 @@ def staged_blobs(git: Git) -> dict[bytes, Blob]:
 
 
 def with_blobs(git: Git, revision: str | None, blobs: Mapping[bytes, Blob | None]) -> str:
-    """The tree of a revision, or an empty one, with these paths replaced, or removed where the blob is None."""
+    """The tree of a revision, or an empty one, with these files replaced, or removed where the blob is None."""
     tree = git.text("rev-parse", "--verify", f"{revision}^{{tree}}") if revision else None
+    # Told to remove a path, fast-import would also take a directory of that name.
+    present = blobs_of(git, tree, [path for path, blob in blobs.items() if not blob]) if tree else {}
+    blobs = {path: blob for path, blob in blobs.items() if blob or path in present}
     if tree and not blobs:
         return tree
     with FastImport(git) as importer:

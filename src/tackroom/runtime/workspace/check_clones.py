@@ -189,6 +189,8 @@ class GitClones:
         sandbox = self._sandbox_for(spec, self._egress)
         try:
             written = await with_objects_lock(self._home, lay_out)
+            # A start may copy files into the layer, which the index must then be told about.
+            await sandbox.start()
             await sandbox.run(await off_loop(written.refresh_command), timeout=_REFRESH_SECONDS, keep=0)
             raise_if_cancelled()
             await _start_services(sandbox)

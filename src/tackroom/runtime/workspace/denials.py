@@ -38,7 +38,8 @@ class Patterns:
 
     def select(self, paths: list[bytes]) -> list[bytes]:
         """The paths that match. For a large tree it is much quicker than asking about each."""
-        denying = [os.fsencode(pattern) for pattern in self.patterns if not pattern.startswith("!")]
+        # `match` ignores any white space at a pattern's end, such as a no-break space.
+        denying = [os.fsencode(pattern.strip()) for pattern in self.patterns if not pattern.startswith("!")]
         return list(filter(self.match, may_match(paths, denying)))
 
     def _segments(self) -> Iterator[list[str]]:

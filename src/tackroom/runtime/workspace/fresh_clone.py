@@ -138,7 +138,6 @@ class CloneWriter:
             autocrlf=autocrlf(preferences.settings),
             base_commit=revision.base_commit,
         )
-        checkout = layer.checkout if layer else None
         base_commit = write_git_directory(
             files,
             store,
@@ -147,7 +146,7 @@ class CloneWriter:
             spec=self.spec,
             history=history,
             hidden=self.hidden,
-            checkout=checkout,
+            layer=layer,
         )
         if not all(blob.is_file for blob in stored.written.values()):
             live_submodules.ensure(store, files, self.submodules(source), self.hidden)

@@ -18,7 +18,7 @@ from tackroom.runtime.git.command import Git
 from tackroom.runtime.git.filters import LFS
 from tackroom.runtime.git.snapshot_store import SnapshotStore, init_repository, remove_from_index
 from tackroom.runtime.workspace.denials import Patterns
-from tackroom.runtime.workspace.overlay.checkouts import SharedCheckout
+from tackroom.runtime.workspace.overlay.layer import ProjectLayer
 from tackroom.runtime.workspace.spec import WorkspaceSpec
 
 _HIDDEN_PATTERNS_FILE = "git-hides"
@@ -66,7 +66,7 @@ def ensure_clone(
     spec: WorkspaceSpec,
     history: str | None,
     hidden: Patterns,
-    checkout: SharedCheckout | None,
+    layer: ProjectLayer | None,
 ) -> None:
     """Keep a usable .git with the agent's commits, or else make a new one at the base. No sandbox may be running.
 
@@ -95,7 +95,7 @@ def ensure_clone(
         autocrlf=spec.autocrlf,
         base_commit=base.commit,
     )
-    write_git_directory(files, store, base, head, spec=spec, history=history, hidden=hidden, checkout=checkout)
+    write_git_directory(files, store, base, head, spec=spec, history=history, hidden=hidden, layer=layer)
     marker.write_text(hidden_now)
 
 
@@ -108,11 +108,11 @@ def write_git_directory(
     spec: WorkspaceSpec,
     history: str | None,
     hidden: Patterns,
-    checkout: SharedCheckout | None,
+    layer: ProjectLayer | None,
 ) -> str | None:
     """Write a new .git, in place of any that is there. Returns the id that `head.base_commit` has in it.
 
-    `checkout` is the one under `files`, if they are a layer.
+    If the files are a `layer`, they have been written already.
     """
     draft = files.with_name("git-draft")
     safe_files.remove(draft)
@@ -123,13 +123,13 @@ def write_git_directory(
     base_commit = head.base_commit
     if commit and hidden and (not history or _adds_hidden(store, base, commit, hidden)):
         if base_commit:
-            base_commit = _synthetic_commit(draft, store, base_commit, hidden, checkout, parent=None)
+            base_commit = _synthetic_commit(draft, store, base_commit, hidden, layer, parent=None)
         if commit == head.base_commit:
             commit = base_commit
         else:
-            commit = _synthetic_commit(draft, store, commit, hidden, checkout, parent=base_commit)
+            commit = _synthetic_commit(draft, store, commit, hidden, layer, parent=base_commit)
     elif commit:
-        _write_index(draft / "index", store, commit, checkout)
+        _write_index(draft / "index", store, commit, layer)
         extras = Extras.load(store, spec.extras)
         extras.write_refs(draft)
         if shallow := {*store.shallow, *extras.shallow}:
@@ -155,14 +155,20 @@ def write_git_directory(
     return base_commit
 
 
-def _write_index(index: Path, store: SnapshotStore, commit: str, checkout: SharedCheckout | None) -> None:
+def _write_index(index: Path, store: SnapshotStore, commit: str, layer: ProjectLayer | None) -> None:
     git = store.git.using(GIT_INDEX_FILE=index)
-    if checkout is None:
+    if layer is None:
         git.run("read-tree", commit)
         return
     # That one has the status of the checkout's files, so the sandbox's git need not read them.
-    shutil.copyfile(checkout.index, index)
-    store.edit_index(git, store.changed_blobs(checkout.tree, commit))
+    shutil.copyfile(layer.checkout.index, index)
+    changes = store.changed_blobs(layer.checkout.tree, commit)
+    # The layer may have a file in its converted form, and git takes one whose size is not the index's for modified.
+    changes |= store.blobs(commit, layer.covered() - changes.keys())
+    store.edit_index(git, changes)
+    if None in changes.values():
+        # Until then the index's cache of trees still names the directories that only the checkout has.
+        git.run("write-tree", "--missing-ok")
 
 
 def _adds_hidden(store: SnapshotStore, base: Base, commit: str, hidden: Patterns) -> bool:
@@ -205,14 +211,14 @@ def _synthetic_commit(
     store: SnapshotStore,
     commit: str,
     hidden: Patterns,
-    checkout: SharedCheckout | None,
+    layer: ProjectLayer | None,
     parent: str | None,
 ) -> str:
     """A commit with no hidden path and no history but `parent`. Its objects and its index go into the draft."""
     alternates = draft / "objects/info/alternates"
     alternates.write_bytes(os.fsencode(store.snapshots / "objects") + b"\n")
     git = Git.private(draft).on(draft / "hooks", draft / "index")
-    _write_index(draft / "index", store, commit, checkout)
+    _write_index(draft / "index", store, commit, layer)
     remove_from_index(git, hidden)
     message = store.git.subject_of(commit) if parent else "The project's files"
     parents = ("-p", parent) if parent else ()

@@ -96,7 +96,7 @@ class GitWorkspace:
         self._filters: FilterGuard | None = None
         if base.kind != "folder":
             self._filters = FilterGuard(self._publisher, may_filter=self._workspace_spec.may_filter)
-        self._layer = open_layer(self._store, self._directory, backend, base.snapshot.tree)
+        self._layer = open_layer(self._store, self._directory, backend, base.snapshot.tree, grants)
         self._snapshotter = Snapshotter(
             self._store,
             session,
@@ -376,7 +376,13 @@ class GitWorkspace:
 
     def _clone_sandbox(self, spec: SandboxSpec, egress: EgressListener | None) -> RunningSandbox:
         """A sandbox for files that have their .git already. Its time counts, and it ends with the session's own."""
-        self._checks.append(RunningSandbox(self._backend, spec, ignore=self._workspace_spec.ignore, egress=egress))
+
+        async def prepare() -> None:
+            if isinstance(spec.overlay, ProjectLayer):
+                await off_loop(spec.overlay.wait_until_unmounted)
+
+        ignore = self._workspace_spec.ignore
+        self._checks.append(RunningSandbox(self._backend, spec, ignore=ignore, egress=egress, prepare=prepare))
         return self._checks[-1]
 
     def _sandbox_for(
@@ -404,7 +410,7 @@ class GitWorkspace:
                 spec=self._workspace_spec,
                 history=self._backend.history(spec) if spec.history else None,
                 hidden=self._denials.hidden,
-                checkout=layer.checkout if layer else None,
+                layer=layer,
             )
             live_submodules.ensure(self._store, spec.files, submodules, self._denials.hidden)
             if output:

@@ -9,6 +9,8 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
+from tackroom.runtime.sandbox.environment import search_path
+
 _SCRIPT = """\
 #!/bin/sh
 copy_up() {{
@@ -34,10 +36,8 @@ copy_up() {{
   done
 }}
 case " $* " in *" mv "*) (copy_up "$@") ;; esac
-set -f
-IFS=:
-for directory in $PATH; do
-  [ -x "$directory/git" ] && [ ! "$directory/git" -ef "$0" ] && exec "$directory/git" "$@"
+for program in {programs}; do
+  [ -f "$program" ] && [ -x "$program" ] && [ ! "$program" -ef "$0" ] && exec "$program" "$@"
 done
 echo "git: command not found" >&2
 exit 127
@@ -45,4 +45,7 @@ exit 127
 
 
 def git_script(project: Path, mount_points: Iterable[Path]) -> str:
-    return _SCRIPT.format(project=shlex.quote(str(project)), points=shlex.join(map(str, mount_points)))
+    # The caller's own PATH may have no git, or begin with a wrapper that calls this one.
+    programs = shlex.join(str(directory / "git") for directory in search_path())
+    points = shlex.join(map(str, mount_points))
+    return _SCRIPT.format(project=shlex.quote(str(project)), points=points, programs=programs)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tackroom.core.backend import OverlayBackend, SandboxBackend
 from tackroom.core.errors import UsageError
+from tackroom.core.grants import Grants
 from tackroom.runtime import letter_case, safe_files
 from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_lock
 from tackroom.runtime.workspace.overlay import upper
@@ -19,7 +20,9 @@ _CHOICES = ("auto", "copy", "overlay")
 _RECORD = "lower"
 
 
-def open_layer(store: SnapshotStore, directory: Path, backend: SandboxBackend, tree: str) -> ProjectLayer | None:
+def open_layer(
+    store: SnapshotStore, directory: Path, backend: SandboxBackend, tree: str, grants: Grants
+) -> ProjectLayer | None:
     """The layer of the workspace in `directory`, whose base is `tree`. None stands for a copy.
 
     A workspace that has files keeps its checkout, or else becomes a copy. Over another checkout, a source file could
@@ -30,7 +33,8 @@ def open_layer(store: SnapshotStore, directory: Path, backend: SandboxBackend, t
     record = directory / _RECORD
     is_new = not any(files.iterdir())
     checkout = None
-    if (is_new or record.exists()) and isinstance(backend, OverlayBackend) and _suits(store, files, backend, tree):
+    may_be_layer = is_new or record.exists()
+    if may_be_layer and isinstance(backend, OverlayBackend) and _suits(store, files, backend, tree, grants):
         with objects_lock(store.directory.parents[2]):
             checkout = _recorded(store, directory) if record.exists() else None
             if is_new and not checkout:
@@ -64,11 +68,13 @@ def _recorded(store: SnapshotStore, directory: Path) -> SharedCheckout | None:
     return SharedCheckout.of(store, tree) if tree and store.git.objects(tree)[0] else None
 
 
-def _suits(store: SnapshotStore, files: Path, backend: OverlayBackend, tree: str) -> bool:
+def _suits(store: SnapshotStore, files: Path, backend: OverlayBackend, tree: str, grants: Grants) -> bool:
     choice = os.environ.get(VARIABLE, "").strip().lower() or "auto"
     if choice not in _CHOICES:
         raise UsageError(f"{VARIABLE} is {os.environ[VARIABLE]!r}. Set it to auto, copy or overlay, or unset it.")
-    if choice == "copy" or (choice == "auto" and store.count_files(tree) < MIN_FILES):
+    # What another session built there from its own edits is newer than the checkout, and would pass for up to date.
+    shares_products = any(mount.writable for mount in grants.mounts)
+    if choice == "copy" or (choice == "auto" and (shares_products or store.count_files(tree) < MIN_FILES)):
         return False
     shared = checkouts_directory(store).parent
     shared.mkdir(parents=True, exist_ok=True)

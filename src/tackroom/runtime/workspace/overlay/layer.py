@@ -76,10 +76,7 @@ class ProjectLayer:
         that it lacks afterwards is deleted.
         """
         with self._lock:
-            self.unmount()
-            # Some kernels refuse to mount a layer again before its last mount has ended.
-            with self._mount_lock.open("a") as lock:
-                flock(lock)
+            self.wait_until_unmounted()
             try:
                 self.remove_markers()
                 safe_files.despite_modes(self.files, lambda: self._copy_up(paths))
@@ -119,6 +116,12 @@ class ProjectLayer:
             with contextlib.suppress(BlockingIOError):
                 (self._mount,) = socket.recv_fds(self._sockets[0], 1, 1)[1]
                 os.set_inheritable(self._mount, False)
+
+    def wait_until_unmounted(self) -> None:
+        """`unmount`, and wait until the mount has ended. Before that, some kernels refuse to mount the layer again."""
+        self.unmount()
+        with self._mount_lock.open("a") as lock:
+            flock(lock)
 
     def unmount(self) -> None:
         """Let go of the overlay of a sandbox that has ended."""
