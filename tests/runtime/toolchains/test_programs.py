@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tackroom.testing import say, shell
-from tests.runtime.helpers import sh
+from tests.runtime.helpers import sh, step
 from tests.support.command import tackroom
 from tests.support.environment import require
 from tests.support.repos import git, make_repository, write_files
@@ -59,6 +59,16 @@ def test_a_check_on_a_shared_checkout_finds_the_project_built_and_no_file_modifi
     check = 'git diff-index --exit-code HEAD && test "$(uv run shop 2>&1)" = "Hello from shop!"'
     agent, _ = scripted(shell("touch src/shop/new.py"), say("Ok."), repo=uv, checks=[check], revisions=0)
     assert agent.run("Go").verdict == "accepted"
+
+
+@pytest.mark.parametrize("edited", ["src/shop/__init__.py", "pyproject.toml"])
+async def test_after_a_pause_uv_builds_the_project_again_only_if_its_settings_were_edited(uv, workspaces, edited):
+    workspace = await workspaces.create(uv)
+    snapshot = await step(workspace, f"uv run shop; echo '# More' >> {edited}")
+    await workspace.close()
+    await workspace.shrink()
+    printed = await sh(await workspaces.reopen(workspace, snapshot), "uv run shop 2>&1")
+    assert ("Building" in printed) == (edited == "pyproject.toml")
 
 
 def test_a_package_that_uv_adds_or_removes_reaches_the_checks(uv):

@@ -44,6 +44,18 @@ def redate_editable_installs(environment: Path, layer: Path, project: Path, file
                 (layer / record).write_text(text)
 
 
+def holds_only_dates(layer: Path) -> bool:
+    """Whether a layer has nothing but such records and uv's lock, so that a new one can take its place."""
+    records = [record.relative_to(layer) for record in layer.glob("lib/*/site-packages/*.dist-info/uv_cache.json")]
+    known = {Path(".lock"), *records, *(parent for record in records for parent in record.parents)}
+    return bool(records) and all(entry.relative_to(layer) in known for entry in layer.rglob("*"))
+
+
+def is_dated(path: bytes) -> bool:
+    """Whether uv builds a package again when this file changes."""
+    return os.fsdecode(os.path.basename(path)) in _DATED_FILES
+
+
 def _json(root: Path, path: Path) -> Any:
     return json.loads(safe_files.read_small(root, bytes(path)) or b"")
 

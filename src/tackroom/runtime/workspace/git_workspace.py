@@ -421,7 +421,8 @@ class GitWorkspace:
 
 async def shrink_workspace(home: Path, session: str, base: Base, snapshot: Snapshot) -> None:
     """Delete all of a closed workspace that `snapshot` can give back."""
-    await off_loop(lambda: idle.shrink(SnapshotStore.of_base(home, base), session_directory(home, session), snapshot))
+    directory = session_directory(home, session)
+    await off_loop(lambda: idle.shrink(SnapshotStore.of_base(home, base), directory, snapshot, base.snapshot))
 
 
 def session_directory(home: Path, session: str) -> Path:

@@ -15,6 +15,7 @@ from tackroom.core.workspace import Snapshot
 from tackroom.runtime import safe_files
 from tackroom.runtime.checkout.granted_files import remove_copies
 from tackroom.runtime.git.snapshot_store import SnapshotStore
+from tackroom.runtime.toolchains import uv_records
 from tackroom.runtime.workspace import ignores
 from tackroom.runtime.workspace.git_directory import is_untouched
 from tackroom.runtime.workspace.live_submodules import remove_unedited
@@ -26,8 +27,8 @@ _STAMPS = "stamps.json"
 _REMADE = ("index", "checks", "setup", "state/scratch", "state/etc", "state/project-work")
 
 
-def shrink(store: SnapshotStore, directory: Path, snapshot: Snapshot) -> None:
-    """Delete all that `snapshot` can give back. No sandbox may be running.
+def shrink(store: SnapshotStore, directory: Path, snapshot: Snapshot, base: Snapshot) -> None:
+    """Delete all that `snapshot` can give back, of a workspace that began at `base`. No sandbox may be running.
 
     It only frees space, so whatever cannot be deleted is left.
     """
@@ -52,6 +53,11 @@ def shrink(store: SnapshotStore, directory: Path, snapshot: Snapshot) -> None:
         remove_unedited(store, directory)
         for name in _REMADE:
             safe_files.remove(directory / name)
+        # Restored files have new dates, so uv's records are made again. After an edit, uv does have to build.
+        dated = [upper for upper in directory.glob("state/layers/*/upper") if uv_records.holds_only_dates(upper)]
+        if dated and not any(map(uv_records.is_dated, store.differing(base.tree, snapshot.tree))):
+            for upper in dated:
+                safe_files.remove(upper.parent)
         for name in stamps:
             (files / name).unlink()
         safe_files.remove_if_empty(files, safe_files.directories_of(tracked) - {b""})
