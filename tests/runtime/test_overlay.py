@@ -244,6 +244,12 @@ async def test_git_can_move_a_directory_of_the_checkout(workspaces, project):
     ]
 
 
+async def test_a_directory_that_git_cannot_move_is_left_whole(workspaces, project):
+    workspace = await workspaces.create(project)
+    await sh(workspace, "chmod 555 c/d; ! git mv c moved")
+    assert await seen(workspace) == contents(project)
+
+
 async def test_git_works_under_a_wrapper_and_with_no_path(workspaces, project):
     workspace = await workspaces.create(project)
     wrapper = r"""printf '#!/bin/sh\n[ -z "$SEEN" ] && SEEN=1 exec %s "$@"' "$(command -v git)" > /tmp/git"""

@@ -2,7 +2,7 @@
 
 The kernel will not rename a directory that an overlay's lower layer has. `mv` then copies it, and `git mv` gives up. So
 this has `mv` take each such directory away and back, which leaves it in the upper layer, where git can rename it. A
-directory that holds a mount point is left alone, since `mv` would empty that.
+directory is left alone if it holds a mount point, which `mv` would empty, or a mode that would stop `mv` halfway.
 """
 
 import shlex
@@ -32,6 +32,7 @@ copy_up() {{
     for point in "$(pwd -P)" {points}; do
       case $point/ in "$real"/*) continue 2 ;; esac
     done
+    [ -z "$(find "$real" ! -perm -400 -o -type d ! -perm -700 2>&1)" ] || continue
     aside=$(mktemp -u -- "$real.XXXXXXXX") && mv -T -- "$real" "$aside" && mv -T -- "$aside" "$real"
   done
 }}
