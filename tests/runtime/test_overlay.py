@@ -250,6 +250,13 @@ async def test_a_directory_that_git_cannot_move_is_left_whole(workspaces, projec
     assert await seen(workspace) == contents(project)
 
 
+async def test_tar_does_not_find_a_checks_directories_changing_as_it_reads_them(workspaces, project):
+    workspace = await workspaces.create(project)
+    snapshot = await step(workspace, "rm a/b/x c/d/e/x")
+    async with workspace.clones.open(snapshot, CommitPlan(workspace.base.snapshot), bool) as clone:
+        assert await sh(clone.sandbox, "tar -cf /tmp/project.tar .") == ""
+
+
 async def test_git_works_under_a_wrapper_and_with_no_path(workspaces, project):
     workspace = await workspaces.create(project)
     wrapper = r"""printf '#!/bin/sh\n[ -z "$SEEN" ] && SEEN=1 exec %s "$@"' "$(command -v git)" > /tmp/git"""

@@ -41,6 +41,9 @@ class Overlay(Protocol):
     def socket_for_mount(self) -> int:
         """A socket for the supervisor to inherit. It sends a descriptor of the mounted project there."""
 
+    def finish_mounting(self) -> None:
+        """Make the mount ready for commands, once the supervisor has sent that. It blocks."""
+
 
 @frozen
 class SandboxSpec:

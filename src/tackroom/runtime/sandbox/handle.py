@@ -163,6 +163,8 @@ class RunningSandbox:
         counted = any(each.name in ("memory", "processes") for each in enforced)
         self._breaches = LimitBreaches(self._pipe) if counted else None
         self.enforced = (*enforced, *_disk_limit(resources), _OUTPUT_CAP)
+        if self.spec.overlay:
+            await off_loop(self.spec.overlay.finish_mounting)
 
     async def close(self) -> None:
         async with self._lock:

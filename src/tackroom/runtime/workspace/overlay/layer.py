@@ -46,6 +46,18 @@ class ProjectLayer:
             self._sockets = self._sockets or socket.socketpair(type=socket.SOCK_DGRAM)
             return self._sockets[1].fileno()
 
+    def finish_mounting(self) -> None:
+        """Look up each merged directory.
+
+        The first lookup of one that the host made changes its parent's status. If that were left to `tar`, it would
+        fail with "file changed as we read it".
+        """
+        with self._lock, contextlib.suppress(PermissionError):
+            self._receive_mount()
+            if self._mount is not None:
+                for path in upper.merged(self.files, self.lower):
+                    safe_files.is_directory(safe_files.path_of_descriptor(self._mount), path)
+
     def cover(self, paths: Iterable[bytes]) -> None:
         """Make the layer the whole truth for these paths. A sandbox sees that after the next `editing`."""
         with self._lock:

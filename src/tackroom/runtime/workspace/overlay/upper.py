@@ -40,6 +40,15 @@ def unmerged(upper: Path, lower: Path) -> Iterator[bytes]:
                 yield path
 
 
+def merged(upper: Path, lower: Path) -> Iterator[bytes]:
+    """Yield the directories that both have, each before those inside it. No command may be running."""
+    top = os.fsencode(upper)
+    for directory, names, _ in os.walk(top):
+        paths = {name: os.path.relpath(os.path.join(directory, name), top) for name in names}
+        names[:] = [name for name, path in paths.items() if stat.S_ISDIR(mode_of(lower, path))]
+        yield from (paths[name] for name in names)
+
+
 def files_at(lower: Path, path: bytes) -> Iterator[bytes]:
     """Yield the file at this path, or all files under it."""
     if stat.S_ISDIR(mode_of(lower, path)):
