@@ -1,6 +1,7 @@
 """Workspaces that are a layer over a shared checkout."""
 
 import asyncio
+import errno
 import os
 import random
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from tackroom.core.errors import UsageError
 from tackroom.core.grants import Grants, Mount, SetupStep
 from tackroom.core.workspace import CommitPlan
+from tackroom.runtime import safe_files
 from tackroom.runtime.git import garbage_collection
 from tackroom.runtime.git.garbage_collection import size_of
 from tackroom.runtime.git.snapshot_store import SnapshotStore
@@ -199,6 +201,22 @@ async def test_a_checkout_that_was_damaged_while_unused_is_made_again(workspaces
     (checkout,) = shared(home)
     await (await asyncio.create_subprocess_shell(damage, cwd=checkout / "files")).wait()
     os.utime(checkout / "verified", (0, 0))
+    assert await seen(await workspaces.create(project)) == contents(project)
+
+
+async def test_a_draft_of_a_checkout_that_cannot_be_deleted_yet_stops_no_session(
+    workspaces, project, home, monkeypatch
+):
+    def still_written(path):
+        if path.name == ".draft":
+            raise OSError(errno.ENOTEMPTY, "Directory not empty")
+        remove(path)
+
+    await (await workspaces.create(project)).close()
+    (checkout,) = shared(home)
+    checkout.rename(checkout.with_name(".draft"))
+    remove = safe_files.remove
+    monkeypatch.setattr(safe_files, "remove", still_written)
     assert await seen(await workspaces.create(project)) == contents(project)
 
 

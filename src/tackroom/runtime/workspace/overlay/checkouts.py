@@ -8,6 +8,7 @@ locked, and is never removed.
 import contextlib
 import os
 import subprocess
+import tempfile
 import time
 import weakref
 from collections.abc import Iterator
@@ -158,11 +159,12 @@ def _remove_if_unused(checkout: Path) -> bool:
 
 
 def _write(store: SnapshotStore, tree: str, directory: Path, owner: tuple[int, int]) -> None:
+    # The git of a process that was killed may still be writing its draft, so each draft has a name of its own.
     for left_by_a_crash in directory.glob(".*"):
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):
             safe_files.remove(left_by_a_crash)
-    draft = directory / ".draft"
-    (draft / "files").mkdir(parents=True)
+    draft = Path(tempfile.mkdtemp(dir=directory, prefix=".draft-"))
+    (draft / "files").mkdir()
     git = store.git.on(draft / "files", draft / "index")
     git.configured({"checkout.workers": "0"}).run("read-tree", "--reset", "-u", tree)
     _write_ignore_index(store, tree, git, draft / "ignore-index")
