@@ -41,6 +41,8 @@ async def test_each_snapshot_restores_exactly_and_its_branch_holds_what_git_add_
         copy = tmp_path / str(number)
         with await archive_of(workspace) as archive:
             archive.extractall(copy, filter="fully_trusted")
+        # Root extracts a directory with its owner, and git refuses one that is another user's.
+        os.chown(copy, os.getuid(), os.getgid())
         git(make_repository(copy), "add", "-A")
         assert git(repository, "rev-parse", f"{branch.name}^{{tree}}") == git(copy, "write-tree"), command
     for snapshot, expected in (*reversed(states), *states, states[0], states[-1]):
