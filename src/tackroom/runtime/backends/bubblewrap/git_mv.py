@@ -2,12 +2,14 @@
 
 The kernel will not rename a directory that an overlay's lower layer has. `mv` then copies it, and `git mv` gives up. So
 this has `mv` take each such directory away and back, which leaves it in the upper layer, where git can rename it. A
-directory that holds a mount point is left alone, since `mv` would empty that.
+directory is left alone if it holds a mount point, which `mv` would empty, or a mode that would stop `mv` halfway.
 """
 
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
+
+from tackroom.runtime.sandbox.environment import search_path
 
 _SCRIPT = """\
 #!/bin/sh
@@ -30,14 +32,13 @@ copy_up() {{
     for point in "$(pwd -P)" {points}; do
       case $point/ in "$real"/*) continue 2 ;; esac
     done
+    [ -z "$(find "$real" ! -perm -400 -o -type d ! -perm -700 2>&1)" ] || continue
     aside=$(mktemp -u -- "$real.XXXXXXXX") && mv -T -- "$real" "$aside" && mv -T -- "$aside" "$real"
   done
 }}
 case " $* " in *" mv "*) (copy_up "$@") ;; esac
-set -f
-IFS=:
-for directory in $PATH; do
-  [ -x "$directory/git" ] && [ ! "$directory/git" -ef "$0" ] && exec "$directory/git" "$@"
+for program in {programs}; do
+  [ -f "$program" ] && [ -x "$program" ] && [ ! "$program" -ef "$0" ] && exec "$program" "$@"
 done
 echo "git: command not found" >&2
 exit 127
@@ -45,4 +46,7 @@ exit 127
 
 
 def git_script(project: Path, mount_points: Iterable[Path]) -> str:
-    return _SCRIPT.format(project=shlex.quote(str(project)), points=shlex.join(map(str, mount_points)))
+    # The caller's own PATH may have no git, or begin with a wrapper that calls this one.
+    programs = shlex.join(str(directory / "git") for directory in search_path())
+    points = shlex.join(map(str, mount_points))
+    return _SCRIPT.format(project=shlex.quote(str(project)), points=points, programs=programs)

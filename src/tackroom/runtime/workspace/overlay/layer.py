@@ -46,6 +46,18 @@ class ProjectLayer:
             self._sockets = self._sockets or socket.socketpair(type=socket.SOCK_DGRAM)
             return self._sockets[1].fileno()
 
+    def finish_mounting(self) -> None:
+        """Look up each merged directory.
+
+        The first lookup of one that the host made changes its parent's status. If that were left to `tar`, it would
+        fail with "file changed as we read it".
+        """
+        with self._lock, contextlib.suppress(PermissionError):
+            self._receive_mount()
+            if self._mount is not None:
+                for path in upper.merged(self.files, self.lower):
+                    safe_files.is_directory(safe_files.path_of_descriptor(self._mount), path)
+
     def cover(self, paths: Iterable[bytes]) -> None:
         """Make the layer the whole truth for these paths. A sandbox sees that after the next `editing`."""
         with self._lock:
@@ -76,10 +88,7 @@ class ProjectLayer:
         that it lacks afterwards is deleted.
         """
         with self._lock:
-            self.unmount()
-            # Some kernels refuse to mount a layer again before its last mount has ended.
-            with self._mount_lock.open("a") as lock:
-                flock(lock)
+            self.wait_until_unmounted()
             try:
                 self.remove_markers()
                 safe_files.despite_modes(self.files, lambda: self._copy_up(paths))
@@ -119,6 +128,12 @@ class ProjectLayer:
             with contextlib.suppress(BlockingIOError):
                 (self._mount,) = socket.recv_fds(self._sockets[0], 1, 1)[1]
                 os.set_inheritable(self._mount, False)
+
+    def wait_until_unmounted(self) -> None:
+        """`unmount`, and wait until the mount has ended. Before that, some kernels refuse to mount the layer again."""
+        self.unmount()
+        with self._mount_lock.open("a") as lock:
+            flock(lock)
 
     def unmount(self) -> None:
         """Let go of the overlay of a sandbox that has ended."""
