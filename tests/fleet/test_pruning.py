@@ -102,10 +102,10 @@ async def test_a_cache_expires_unless_it_is_in_use_and_its_sessions_go_on(url, t
         async with store.locks.hold(waiting["session"]):
             await store.restore((await Journal.open(store, waiting["session"])).state)
             await expire_cache(store, before=time.time())
-        assert cached()[::3] == [True, True]
+        assert cached() == [True] * 4
         (home / "journal/journal.sqlite").touch()
         await expire_cache(store, before=time.time())
-        assert cached()[::3] == [True, True]
+        assert cached() == [True] * 4
         (home / "journal/journal.sqlite").unlink()
         await expire_cache(store, before=time.time())
     assert cached() == [False] * 4 and not list(home.glob("work/sessions/*"))

@@ -20,7 +20,7 @@ from tackroom.sessions.assembly.idle import free_checkout
 from tackroom.sessions.queries import current_result
 from tackroom.sessions.review.merged import is_in_any_branch
 from tackroom.sessions.storage.queue import JobQueue
-from tackroom.sessions.storage.snapshot_packs import drop_unused_packs
+from tackroom.sessions.storage.snapshot_packs import OPENING_MARKS, USE_MARKS, drop_unused_packs
 
 _ALL = 10**9
 
@@ -153,7 +153,7 @@ async def _remove(store: Store, tree: list[str], base: Base | None) -> None:
     await store.sync()
     for session in tree:
         await release_workspace(store.home, session)
-        for kept in ("work/traces", "work/images"):
+        for kept in ("work/traces", "work/images", OPENING_MARKS, USE_MARKS):
             safe_files.remove(store.home / kept / session)
     if base:
         await off_loop(lambda: garbage_collection.drop_snapshots(store.home, base, tree))

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from tackroom.core.errors import StoreError
 from tackroom.core.frozen import frozen
@@ -68,6 +68,8 @@ class SnapshotPackStore(Protocol):
     async def pack(self, state: State, events: Sequence[Event]) -> list[Pack]: ...
 
     async def restore(self, root: str, base: Base) -> None: ...
+
+    async def mark_opening(self, session: str) -> None: ...
 
 
 class Store:
@@ -222,15 +224,9 @@ class Store:
 
     async def last_used(self, sessions: Sequence[str]) -> dict[str, float]:
         """The time of each session's last event."""
-        return await self._times_of_events(sessions, "DESC")
 
-    async def first_used(self, sessions: Sequence[str]) -> dict[str, float]:
-        """The time of each session's first event."""
-        return await self._times_of_events(sessions, "ASC")
-
-    async def _times_of_events(self, sessions: Sequence[str], order: Literal["ASC", "DESC"]) -> dict[str, float]:
         def read() -> dict[str, float]:
-            sql = f"SELECT body FROM events WHERE session = ? ORDER BY seq {order} LIMIT 1"
+            sql = "SELECT body FROM events WHERE session = ? ORDER BY seq DESC LIMIT 1"
             times = {}
             for session in sessions:
                 for (body,) in self.database.query(sql, (session,)):

@@ -143,11 +143,17 @@ class Assembly(AsyncExitStack):
     ) -> Base | None:
         if self.environment is None:
             return None
+        await self._mark_opening(session)
         return await self.environment.create(session, self.spec.project, dirty=dirty, branches=branches)
 
     async def open_workspace(self, session: str, base: Base | None, snapshot: Snapshot | None) -> None:
         if self.environment:
+            await self._mark_opening(session)
             await self.environment.reopen(session, base, snapshot)
+
+    async def _mark_opening(self, session: str) -> None:
+        if self._store.pack_store:
+            await self._store.pack_store.mark_opening(session)
 
     @property
     def workspace(self) -> Workspace | None:

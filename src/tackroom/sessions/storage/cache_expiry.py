@@ -22,12 +22,12 @@ from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_lock
 from tackroom.runtime.workspace.lifecycle import discard_abandoned
 from tackroom.runtime.workspace.overlay import checkouts
 from tackroom.sessions.assembly.guest_install import drop_unused
-from tackroom.sessions.storage.snapshot_packs import USE_MARKS
+from tackroom.sessions.storage.snapshot_packs import OPENING_MARKS, USE_MARKS
 
 DEFAULT_EXPIRY_SECONDS = 86_400.0
 _LONGEST_PAUSE_SECONDS = 3600
 # Each has an entry for a session, named by its id.
-_BY_SESSION = ("work/sessions", "work/traces", "work/images")
+_BY_SESSION = ("work/sessions", "work/traces", "work/images", OPENING_MARKS, USE_MARKS)
 
 
 async def keep_expiring(store: Store, seconds: float = DEFAULT_EXPIRY_SECONDS) -> None:
@@ -57,11 +57,9 @@ async def expire_cache(store: Store, *, before: float) -> None:
     idle = {root: members for root, members in trees.items() if root not in running}
     await off_loop(lambda: _expire_trees(home, idle, before))
 
-    # A sandbox may have mounted whatever was marked since its session began.
-    open_here = [root for root in running if any((home / "work/sessions" / each).exists() for each in trees[root])]
-    began = await store.first_used(open_here)
-    starting = [_last_used(home, root) for root in open_here if root not in began]
-    before = min([before, *began.values(), *starting, *throwaway.values()])
+    # A sandbox may have mounted whatever was marked since its workspace began to be opened.
+    opened = await off_loop(lambda: _opening_times(home, [session for root in running for session in trees[root]]))
+    before = min([before, *opened, *throwaway.values()])
     await off_loop(lambda: _expire_shared(home, before))
     await drop_unused(home, before=before, dry_run=False)
 
@@ -80,8 +78,20 @@ def _throwaway_workspaces(home: Path) -> dict[str, float]:
     return found
 
 
+def _opening_times(home: Path, sessions: Collection[str]) -> list[float]:
+    """When each of these sessions' workspaces that is here began to be opened. With no mark, it is 0."""
+    times = []
+    for session in sessions:
+        if (home / "work/sessions" / session).exists():
+            try:
+                times.append((home / OPENING_MARKS / session).stat().st_mtime)
+            except FileNotFoundError:
+                times.append(0)
+    return times
+
+
 def _sessions_in(home: Path) -> set[str]:
-    found = {path.name for directory in (*_BY_SESSION, USE_MARKS) for path in (home / directory).glob("*")}
+    found = {path.name for directory in _BY_SESSION for path in (home / directory).glob("*")}
     return found.union(*map(garbage_collection.sessions_in, garbage_collection.stores_in(home)))
 
 
@@ -102,6 +112,7 @@ def _expire_trees(home: Path, trees: Mapping[str, Collection[str]], before: floa
             for directory in _BY_SESSION:
                 safe_files.remove(home / directory / session)
         for root in expired:
+            # A root need not be among its tree's sessions that are here.
             (home / USE_MARKS / root).unlink(missing_ok=True)
     garbage_collection.collect_in(home, changed, is_idle=False)
 

@@ -28,6 +28,8 @@ _RECENT = 16
 _HISTORY = "history"
 # In `TACKROOM_HOME`, a file for each tree whose snapshots are there. Its time is when they were last wanted.
 USE_MARKS = "work/used"
+# And a file for each session. Its time is when its workspace began to be opened here, before any event said so.
+OPENING_MARKS = "work/opened"
 
 
 @frozen
@@ -100,11 +102,13 @@ class DatabasePackStore:
                     self._unpack(snapshots, history, _history_of(base), "refs/bases")
                 self._unpack(snapshots, snapshots.git, _series_of(root, base), snapshots.ref(root, "shelved"))
 
+    async def mark_opening(self, session: str) -> None:
+        """Keep `cache_expiry.py` from freeing the caches that the session uses from now on, for as long as it runs."""
+        await off_loop(lambda: _mark(self.home / OPENING_MARKS, session))
+
     def _mark_used(self, root: str) -> None:
         """Keep `cache_expiry.py` from freeing the tree's snapshots."""
-        marks = self.home / USE_MARKS
-        marks.mkdir(parents=True, exist_ok=True)
-        (marks / require_session_id(root)).touch()
+        _mark(self.home / USE_MARKS, root)
 
     def _unpack(self, snapshots: Snapshots, git: Git, series: str, marks: str) -> None:
         """A ref under `marks` says that a commit is here whole, and keeps it from being pruned."""
@@ -122,6 +126,11 @@ class DatabasePackStore:
                     cut.write_text("".join(f"{each}\n" for each in sorted({*known, *shallow.split()})))
                 refs |= {f"{marks}/{tip}": tip, ref: tip}
         packs.update_refs(git, refs)
+
+
+def _mark(marks: Path, session: str) -> None:
+    marks.mkdir(parents=True, exist_ok=True)
+    (marks / require_session_id(session)).touch()
 
 
 async def drop_unused_packs(database: Database) -> None:
