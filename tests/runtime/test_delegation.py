@@ -14,6 +14,13 @@ from tests.support.environment import require
 
 SERVICE = "system.slice/agents.service"
 SESSION = "user.slice/user-0.slice/session-1.scope"
+LIMITS = [
+    {"memory_max": "1000000\n"},
+    {"memory_swap_max": "0\n"},
+    {"cpu_max": "50000 100000\n"},
+    {"cpuset_cpus": "0-1\n"},
+    {"io_max": "8:0 rbps=max wbps=1000000 riops=max wiops=max\n"},
+]
 
 
 @pytest.fixture
@@ -28,7 +35,7 @@ def group(tmp_path):
             if each.is_relative_to(root) and not (each / "cgroup.controllers").exists():
                 (each / "cgroup.controllers").write_text("cpu memory pids\n")
         for name, text in files.items():
-            (directory / name.replace("_", ".", 1)).write_text(text)
+            (directory / name.replace("_", ".")).write_text(text)
         if delegated:
             try:
                 os.setxattr(directory, "user.delegate", b"1")
@@ -48,15 +55,16 @@ def systemd_run(tmp_path):
 
 def test_a_delegated_service_is_divided_from_its_own_group_its_leaf_or_its_subgroup(group):
     service = group(SERVICE, delegated=True)
-    for own in (service, group(f"{SERVICE}/{LEAF}"), group(f"{SERVICE}/main", pids_max="max\n")):
+    for own in (service, group(f"{SERVICE}/{LEAF}"), group(f"{SERVICE}/main", pids_max="max\n", cpuset_cpus="\n")):
         assert delegation.delegated_group(own) == service
     assert delegation.parent_for("memory", CgroupParent(service, 2)) == CgroupParent(service, 2)
     assert (service / "cgroup.subtree_control").read_text() == "+memory"
 
 
-def test_sandboxes_stay_under_a_subgroup_that_has_a_limit(group):
+@pytest.mark.parametrize("limit", [*LIMITS, {"pids_max": "100\n"}])
+def test_sandboxes_stay_under_a_subgroup_that_has_a_limit(group, limit):
     group(SERVICE, delegated=True)
-    own = group(f"{SERVICE}/small", memory_max="1000000\n")
+    own = group(f"{SERVICE}/small", **limit)
     assert delegation.delegated_group(own) == own
 
 
@@ -101,7 +109,7 @@ def test_roots_scope_comes_from_the_system_and_stays_in_its_slice(group, systemd
     assert ("--user" in command, command[-1]) == (False, "--slice=user-0.slice")
 
 
-@pytest.mark.parametrize("limit", [{"memory_max": "1000000\n"}, {"cpu_max": "50000 100000\n"}])
+@pytest.mark.parametrize("limit", LIMITS)
 def test_no_scope_takes_a_sandbox_out_from_under_a_limit(group, systemd_run, limit):
     with pytest.raises(systemd_scope.NoScope, match=r"agents\.service has a limit.*`Delegate=yes`"):
         systemd_scope.command_for(group(SERVICE, **limit), 0)

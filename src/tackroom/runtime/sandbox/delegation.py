@@ -14,7 +14,8 @@ from pathlib import Path
 from tackroom.runtime.sandbox import cgroups
 from tackroom.runtime.sandbox.cgroups import CgroupParent
 
-MEMORY_AND_CPU = ("memory.max", "memory.high", "cpu.max")
+# A sandbox never leaves a group that has one of these. `pids.max` is not one, since systemd sets it for every unit.
+LIMIT_FILES = ("memory.max", "memory.high", "memory.swap.max", "cpu.max", "cpuset.cpus", "cpuset.mems", "io.max")
 _UNIT_SUFFIXES = (".service", ".scope", ".slice")
 _ATTEMPTS = 20
 
@@ -47,7 +48,7 @@ def delegated_group(own: Path) -> Path | None:
         is_container_root = group == groups[-1] and (group / "cgroup.type").exists()
         if is_container_root or _is_marked(group) or _was_handed_over(group) or _is_delegated_user_unit(group):
             # `DelegateSubgroup=` starts a service in a leaf already. But sandboxes stay under a child that has limits.
-            if group == own.parent and not has_limit(own, (*MEMORY_AND_CPU, "pids.max")):
+            if group == own.parent and not has_limit(own, (*LIMIT_FILES, "pids.max")):
                 return group
             return own
         if group.suffix in _UNIT_SUFFIXES:
@@ -158,7 +159,7 @@ def _is_delegated_user_unit(group: Path) -> bool:
     """
     user = os.geteuid()
     is_user_unit = f"user@{user}.service" in group.parent.parts and group.suffix in (".service", ".scope")
-    if not (is_user_unit and has_limit(group, MEMORY_AND_CPU)):
+    if not (is_user_unit and has_limit(group, LIMIT_FILES)):
         return False
     if (group / cgroups.LEAF).exists():
         return True

@@ -76,9 +76,9 @@ def command_for(own: Path, user: int) -> tuple[str, ...]:
         destination = manager.joinpath(*slices)
         options += [f"--slice={name}" for name in slices[-1:]]
     for group in groups:
-        if not destination.is_relative_to(group) and delegation.has_limit(group, delegation.MEMORY_AND_CPU):
+        if not destination.is_relative_to(group) and delegation.has_limit(group, delegation.LIMIT_FILES):
             raise NoScope(
-                f"{group.name} has a limit on memory or CPU, which a sandbox in a scope of its own would escape. "
+                f"{group.name} has a limit on memory, CPU or I/O, which a sandbox in a scope of its own would escape. "
                 f"{delegate}"
             )
     program = shutil.which("systemd-run") or shutil.which("systemd-run", path=os.defpath)
