@@ -61,7 +61,8 @@ def work_for_fleet(
 
     async def work() -> None:
         loop = asyncio.get_running_loop()
-        loop.set_default_executor(ThreadPoolExecutor(concurrency * len(pools) + 4))
+        # With takeovers, it runs up to twice its concurrency.
+        loop.set_default_executor(ThreadPoolExecutor(2 * concurrency * len(pools) + 4))
         on_signals("SIGTERM SIGINT", lambda _: worker.shutdown.set())
         expiring = asyncio.create_task(keep_expiring(store, cache_expiry))
         try:
