@@ -2,7 +2,7 @@
 
 from tackroom.testing import say
 from tests.fleet.test_handover import hand_over, manifest
-from tests.support.command import eventually, script, tackroom
+from tests.support.command import script, start, tackroom
 from tests.support.engines import sql
 from tests.support.repos import make_repository
 
@@ -21,10 +21,13 @@ def test_queued_sessions_are_listed_found_paged_shown_and_cancelled_and_keep_the
     shown = tackroom(project, "show", "last", "--json", code=0).json
     assert (shown["session"], shown["status"], shown["task"]) == (plum, "ready", "Eat a plum")
 
-    sql(fleet.url, f"UPDATE jobs SET pool = 'default' WHERE session = '{pear}'")
-    fleet.temporal.ask("workflow", "terminate", "--workflow-id", f"tackroom/{pear}")
-    sql(fleet.url, f"UPDATE jobs SET error = NULL WHERE session = '{pear}'")
-    eventually(lambda: listed("--status", "finished") == [pear], "one of them finishing")
+    with start(project, "resume", pear) as following:
+        assert "waits for a worker of the pool nobody" in following.stdout.readline()
+        sql(fleet.url, f"UPDATE jobs SET pool = 'default' WHERE session = '{pear}'")
+        fleet.temporal.ask("workflow", "terminate", "--workflow-id", f"tackroom/{pear}")
+        sql(fleet.url, f"UPDATE jobs SET error = NULL WHERE session = '{pear}'")
+        assert ("finished" in following.stdout.read(), following.wait()) == (True, 0)
+    assert listed("--status", "finished") == [pear]
     assert (listed(), listed("--before", pear)) == ([plum, pear, apple], [apple])
 
     for session in (apple, plum):

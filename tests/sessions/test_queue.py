@@ -129,6 +129,24 @@ async def test_pruning_keeps_a_session_that_is_queued_and_drops_a_refused_job_wi
     assert await queue.get("s1") == NOTHING
 
 
+async def test_a_start_that_cannot_run_does_not_stay_ahead_of_later_sessions(store, queue):
+    await queue.refuse(await queue.submit(start("refused")), UsageError("No."))
+    await begin(store)
+    await queue.submit(start("waiting"))
+    pages = [None]
+    while page := await store.index.newest(project="", before=pages[-1], limit=1, with_queued=True):
+        pages += page
+    assert pages[1:] == ["waiting", "s1", "refused"]
+
+
+async def test_a_servers_queued_session_is_not_among_those_of_a_program_with_no_project(store, queue):
+    await queue.submit(start())
+    sql = "INSERT INTO served (id, project, agent, starter, request, created) VALUES ('s1', 'shop', 'a', 'ada', '', 0)"
+    await store.database.write(lambda transaction: transaction.execute(sql))
+    assert await store.index.newest(project=None, before=None, limit=9, with_queued=True) == ["s1"]
+    assert await store.index.newest(project="", before=None, limit=9, with_queued=True) == []
+
+
 async def test_on_postgresql_whatever_lets_a_session_run_leaves_a_wake(postgres, home):
     with closing(open_store(home, postgres.new_database())) as store:
         queue = JobQueue(store.database)

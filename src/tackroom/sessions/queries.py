@@ -1,7 +1,7 @@
 """Reading sessions. Nothing here writes to a journal."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,26 @@ async def find_session(store: Store, name: str, project: str = "") -> str:
     if session not in begun:
         raise SessionQueued(session)
     return session
+
+
+async def wait_for_start(store: Store, session: str, on_note: Callable[[str], None]) -> None:
+    """Wait until a worker has begun a client's queued session. Raises what keeps it from beginning."""
+    queue = JobQueue(store.database)
+    with store.watching(session) as news:
+        entry = await queue.get(session)
+        if (job := entry.job) and job.start:
+            if job.start.config.served:
+                raise UsageError(
+                    f"Session {session} belongs to a server, and has not begun. Reach it with --server URL."
+                )
+            on_note(f"Session {session} waits for a worker of the pool {job.pool}.")
+        while (job := entry.job) and job.start:
+            await news()
+            entry = await queue.get(session)
+    if entry.error:
+        raise type(entry.error)(f"On the worker: {entry.error}")
+    if not await store.index.sessions_named(session):
+        raise UsageError(f"Session {session} was cancelled before it began.")
 
 
 async def find_request(store: Store, name: str, what: str, listing: str, context: str | None = None) -> tuple[str, str]:

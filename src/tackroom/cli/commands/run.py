@@ -7,9 +7,9 @@ import typer
 
 from tackroom.cli import options as o
 from tackroom.cli import overrides as flags
-from tackroom.cli.render.output import has_terminal
+from tackroom.cli.render.output import Printer, has_terminal
 from tackroom.cli.services import offering_local_model, open_service
-from tackroom.core.errors import Hint, UsageError
+from tackroom.core.errors import Hint, SessionQueued, UsageError
 
 if TYPE_CHECKING:
     from tackroom.config.overrides import Overrides
@@ -96,7 +96,16 @@ def resume(
         raise UsageError(
             "--attach goes with a message.", Hint("Give one", f'resume {session} "Look at this" --attach ...')
         )
-    found = o.wait(service.find(session))
+    try:
+        found = o.wait(service.find(session))
+    except SessionQueued as queued:
+        from tackroom.config.overrides import NO_OVERRIDES
+        from tackroom.sessions.queries import wait_for_start
+
+        if message is not None or overrides != NO_OVERRIDES:
+            raise
+        found = queued.session
+        o.wait(wait_for_start(o.open_store(), found, Printer(stderr=as_json).note))
     gives_work = message is not None or overrides.checks or overrides.may_change
     if overrides.effort and not gives_work and o.wait(service.get(found)).status == "finished":
         raise UsageError(f"Session {found} has finished, so --effort would change nothing. Give a follow-up with it.")

@@ -148,7 +148,8 @@ def _print_not_begun(printer: Printer, result: Result[Any]) -> None:
         printer.line(explanation)
     printer.line()
     if not result.started_by:
-        printer.suggest((f"cancel {result.session}", "drop it"))
+        following = [(f"resume {result.session}", "follow it")] if result.status == "ready" else []
+        printer.suggest(*following, (f"cancel {result.session}", "drop it"))
         return
     printer.suggest((f"resume {result.session}", "follow it" if result.status == "ready" else "begin it"))
 

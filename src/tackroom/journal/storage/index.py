@@ -29,10 +29,14 @@ STATUSES: dict[StatusFilter, str] = {
 
 _CAN_RUN = "jobs.id IS NOT NULL AND error IS NULL AND hold IS NULL"
 _HAS_JOB = f"sessions.id IN (SELECT session FROM jobs WHERE {_CAN_RUN})"
-# The sessions that have not begun, with the columns that lists ask of `sessions`. One with no number comes first.
+_FAR = 2**61
+# The sessions that have not begun, with the columns that lists ask of `sessions`. One with no number comes first while
+# it can run. Otherwise it comes last, since it may stay for good. A server's is of no project on this machine yet.
 _QUEUED = f"""(
-    SELECT jobs.session AS id, COALESCE(start_number, {2**61} + searchable.number) AS number,
-        start_project AS project, start_agent AS agent,
+    SELECT jobs.session AS id,
+        COALESCE(start_number, searchable.number + CASE WHEN {_CAN_RUN} THEN {_FAR} ELSE -{_FAR} END) AS number,
+        CASE WHEN NOT EXISTS (SELECT 1 FROM served WHERE served.id = jobs.session) THEN start_project END AS project,
+        start_agent AS agent,
         CASE WHEN {_CAN_RUN} THEN 'ready' ELSE COALESCE(hold, 'failed') END AS status
     FROM jobs JOIN searchable ON searchable.session = jobs.session WHERE start_agent IS NOT NULL AND body IS NOT NULL
 ) AS queued"""
@@ -246,7 +250,7 @@ class Index:
         filters: dict[str, object] = {"project = ?": project, "agent = ?": agent or wanted.agent}
         if before is not None:
             sql = f"SELECT number FROM sessions WHERE id = ? UNION ALL SELECT number FROM {_QUEUED} WHERE id = ?"
-            filters["number < ?"] = next((number for (number,) in await self._rows(sql, (before, before))), 0)
+            filters["number < ?"] = next((number for (number,) in await self._rows(sql, (before, before))), -_FAR)
         used = {clause: value for clause, value in filters.items() if value is not None}
         in_context, terms = _context_conditions(context)
         matches, values = matching(self._database.dialect, "id", wanted)

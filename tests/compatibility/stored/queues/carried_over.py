@@ -49,6 +49,9 @@ def test_a_server_has_each_job_and_hold():
         "paused": (None, "paused"),
         "begun": (None, None),
     }
+    listed = {each["session"]: each["status"] for each in warm(PLACE, "sessions", "--json").json}
+    statuses = [listed[SESSIONS[name]] for name in ("queued", "failed", "cancelled", "paused start")]
+    assert statuses == ["ready", "failed", "cancelled", "paused"]
     assert entry("cancelled").hold == Hold("cancelled", by="person:admin")
     assert "test -e MENDED" in entry("failed").hold.reason
 
