@@ -13,6 +13,7 @@ from tackroom.journal.log import Journal
 from tackroom.journal.storage.store import HistoryPruned
 from tackroom.policy.grants import grants_for
 from tackroom.runtime.git.project import find_project
+from tackroom.runtime.git.snapshot_store import SnapshotStore
 from tackroom.runtime.workspace.lifecycle import seed_for_elsewhere
 from tackroom.sessions.inputs import user_message
 from tackroom.sessions.opening import open_store
@@ -112,3 +113,18 @@ async def test_a_cache_expires_unless_it_is_in_use_and_its_sessions_go_on(url, t
     tackroom(project, "approve", waiting["pending"][0]["id"], "--resume", code=0)
     assert git(project, "show", f"tackroom/{waiting['session']}:log") == "one\nmade"
     tackroom(project, "verify", waiting["session"], code=0)
+
+
+async def test_a_workers_copy_of_a_branch_expires_with_its_session(url, tmp_path, home):
+    project = find_project(make_repository(tmp_path / "project", {"a": "1\n"}))
+    with closing(open_store(home, url)) as store:
+        for session in ("old", "new"):
+            commit(project.root, {session: ""})
+            seeding = {"dirty": False, "branches": DEFAULT_BRANCHES, "grants": grants_for(CONFIG)}
+            base, _ = await seed_for_elsewhere(home, session, project, **seeding)
+            await store.pack_store.restore(session, base)
+            placeholder = SnapshotStore.of_base(home, base).placeholder_checkout()
+            git(placeholder, "branch", session, base.snapshot.commit)
+        os.utime(home / "work/used/old", (1, 1))
+        await expire_cache(store, before=2)
+    assert git(placeholder, "branch").split() == ["new"]

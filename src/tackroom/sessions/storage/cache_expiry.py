@@ -7,6 +7,7 @@ gets them again.
 
 import asyncio
 import logging
+import os
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -18,6 +19,8 @@ from tackroom.journal.storage.store import Store
 from tackroom.runtime import expiry, safe_files
 from tackroom.runtime.blocking import off_loop
 from tackroom.runtime.git import garbage_collection
+from tackroom.runtime.git.command import Git
+from tackroom.runtime.git.packs import tips_under
 from tackroom.runtime.git.snapshot_store import SnapshotStore, objects_lock
 from tackroom.runtime.workspace.lifecycle import discard_abandoned
 from tackroom.runtime.workspace.overlay import checkouts
@@ -106,7 +109,7 @@ def _expire_trees(home: Path, trees: Mapping[str, Collection[str]], before: floa
         changed = list[SnapshotStore]()
         for snapshots in garbage_collection.stores_in(home):
             if gone := sessions & garbage_collection.sessions_in(snapshots):
-                garbage_collection.drop_refs(snapshots, gone)
+                _drop_with_branches(snapshots, gone)
                 changed.append(snapshots)
         for session in sessions:
             for directory in _BY_SESSION:
@@ -115,6 +118,16 @@ def _expire_trees(home: Path, trees: Mapping[str, Collection[str]], before: floa
             # A root need not be among its tree's sessions that are here.
             (home / USE_MARKS / root).unlink(missing_ok=True)
     garbage_collection.collect_in(home, changed, is_idle=False)
+
+
+def _drop_with_branches(snapshots: SnapshotStore, sessions: Collection[str]) -> None:
+    """Drop sessions' refs, and a worker's copies of their branches and records, which would point at nothing."""
+    earlier = set(tips_under(snapshots.git, "refs/sessions").values())
+    garbage_collection.drop_refs(snapshots, sessions)
+    freed = earlier - set(tips_under(snapshots.git, "refs/sessions").values())
+    placeholder = Git.users(snapshots.placeholder_checkout())
+    deletions = [f"delete {ref}\n" for ref, tip in tips_under(placeholder, "refs").items() if tip in freed]
+    placeholder.run("update-ref", "--stdin", data=os.fsencode("".join(deletions)))
 
 
 def _last_used(home: Path, root: str) -> float:
