@@ -68,7 +68,6 @@ def serve(
     if (oidc_issuer is None) != (oidc_client_id is None):
         raise UsageError("SSO with OIDC needs both --oidc-issuer and --oidc-client-id.")
     from tackroom.control.background import FleetReplica, SingleServer
-    from tackroom.fleet.connection import WorkerProbe
     from tackroom.server import serving
     from tackroom.sessions.opening import temporal_address
 
@@ -110,6 +109,10 @@ def serve(
     store = o.open_store()
     if admin_link:
         o.wait(serving.new_admin_link(store, settings, announce))
+    elif temporal_address():
+        # It needs the `fleet` extra, which a single server does not have.
+        from tackroom.fleet.connection import WorkerProbe
+
+        o.wait(serving.serve(store, settings, FleetReplica(WorkerProbe()), announce))
     else:
-        deployment = FleetReplica(WorkerProbe()) if temporal_address() else SingleServer(concurrency)
-        o.wait(serving.serve(store, settings, deployment, announce))
+        o.wait(serving.serve(store, settings, SingleServer(concurrency), announce))
