@@ -111,7 +111,8 @@ async def rows_in_project(runs: int, folder: Path, image: str | None, srt: str |
         rows.append(await compare("A command in a live sandbox", live, "`bash -c true`", bash, runs * 40, 2))
     if image and shutil.which("podman"):
         run = ("podman", "--url", os.environ["DOCKER_HOST"], "run", "--rm", "--network=none", image, "true")
-        container = partial(execute, "--image", image)
+        # This installation has the `docker` extra.
+        container = partial(program, sys.executable, "-m", "tackroom", "exec", "--image", image, "--", "true")
         rows.append(await compare("`exec` in a new container", container, "`podman run`", partial(program, *run), runs))
         async with Sandbox(".", runtime={"image": image}) as sandbox:
             live = partial(command, sandbox, "true")
