@@ -107,6 +107,7 @@ def test_prune_frees_the_views_of_history_and_a_session_that_stays_gets_its_own_
 
 
 def test_prune_frees_the_checkout_of_a_killed_session_which_then_goes_on(project, home):
+    os.environ["TACKROOM_WORKSPACE"] = "copy"
     model = script(project, shell("touch a"), shell("touch begun; sleep 60"), say("Done."))
     with start(project, "run", "Add", *model) as running:
         workspace_has(home, "begun")
